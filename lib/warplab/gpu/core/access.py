@@ -1,0 +1,119 @@
+"""Loads, stores and atomics: finds each lane's array, checks its bounds, then lets the handler move the data."""
+
+from warplab.gpu import addresses
+from warplab.gpu.addresses import CONST, GENERIC, GLOBAL, LOCAL, PARAM, SHARED
+from warplab.gpu.core.layout import (
+    ACCESS,
+    CONTINUE,
+    FAULT,
+    LAST_STORE,
+    NARROW_ADDRESS,
+    OPERANDS,
+    READS,
+    SILENT,
+    STEP_PARAMETERS,
+    WRITES,
+    region_at,
+)
+from warplab.gpu.core.native import (
+    Record,
+    address,
+    bytes_at,
+    call,
+    entry,
+    fill_bytes,
+    fill_words,
+    first_lane,
+    helper,
+    locate_longs,
+    locate_words,
+    longs_at,
+    words_at,
+)
+from warplab.gpu.core.state import blame_unset, draft_event
+
+SINK_BYTES = 64
+_WATCHED_IDLE_POLLS = 2**14  # past this, a spinning warp has nothing new to tell the observers
+
+_region_of = helper(addresses.region_of)
+
+
+@helper
+def lane_address(warp: Record, op: Record, lane: int) -> int:
+    if op.flags & NARROW_ADDRESS:
+        return words_at(warp.registers + op.address)[lane] + op.offset
+    return longs_at(warp.registers + op.address)[lane] + op.offset
+
+
+@helper
+def region_index(machine: Record, target: int) -> int:
+    index = _region_of(target)
+    return index if index < machine.region_count else 0
+
+
+@helper
+def locate(warp: Record, op: Record, region: Record, lanes: int, offsets: int) -> int:
+    """The lanes that may access `region`. Their offsets into it are written to `offsets`."""
+    read_only = region.space == CONST or region.space == PARAM
+    wrong_space = op.space != GENERIC and op.space != region.space
+    if wrong_space or (read_only and op.flags & WRITES) or region.size < op.width:
+        return 0
+    row, last = warp.registers + op.address, region.size - op.width
+    if op.flags & NARROW_ADDRESS:
+        return locate_words(row, lanes, op.offset, region.start, last, op.width, offsets)
+    return locate_longs(row, lanes, op.offset, region.start, last, op.width, offsets)
+
+
+@helper
+def _copy_to_spare(region: Record) -> None:
+    source, spare = bytes_at(region.data), bytes_at(region.spare)
+    for position in range(region.size):
+        spare[position] = source[position]
+    region.data, region.spare = region.spare, 0
+
+
+@entry(*STEP_PARAMETERS)
+def access(machine: Record, block: Record, warp: Record, op: Record, remaining: int) -> int:
+    operands = address(op) + OPERANDS
+    if block.tainted:
+        blame_unset(machine, block, warp, op.pc, op.address, remaining)
+    while remaining:  # once, unless the lanes are in different arrays
+        lane = first_lane(remaining)
+        target = lane_address(warp, op, lane)
+        index = region_index(machine, target)
+        region = region_at(machine.regions, index)
+        event = draft_event(machine, block, warp, ACCESS, op.pc, 0)
+        event.region = index
+        lanes = locate(warp, op, region, remaining, address(event))
+        data, map_, watched = region.data, region.map, machine.watched and not op.flags & SILENT
+        if not lanes >> lane & 1:
+            lanes, data, map_, watched = 1 << lane, machine.sink, 0, True
+            event.kind, event.detail = FAULT, target
+            fill_bytes(address(event), 4 * 32, 0)
+            fill_bytes(data, SINK_BYTES, 0)
+        elif region.space == SHARED:
+            data += block.shared
+            map_ = data + machine.shared_bytes if machine.tracks_unset else 0
+        elif region.space == LOCAL:
+            data += warp.stack
+            map_ = data + 32 * machine.stack_bytes if machine.tracks_stack else 0
+            for each in range(32):
+                event.offsets[each] += each * machine.stack_bytes
+        elif region.spare and op.flags & WRITES:
+            _copy_to_spare(region)
+            data = region.data
+        result = call(op.handler, warp.registers, operands, lanes, data, address(event), map_, region.space)
+        event.lanes, event.changed = lanes, result
+        remaining &= ~lanes
+        if event.kind == FAULT:
+            machine.event_count += 1
+        elif op.flags & WRITES and region.space != LOCAL:
+            machine.progress += event.changed != 0
+            if region.space == GLOBAL or region.space == SHARED:
+                fill_words(address(warp) + LAST_STORE, lanes, op.pc)
+        if event.kind == ACCESS and watched:
+            spinning = machine.idle_polls > _WATCHED_IDLE_POLLS and machine.seen_progress == machine.progress
+            machine.event_count += not spinning
+        if block.tainted or (op.flags & READS and result >> 32):
+            call(op.origin_handler, machine, block, warp, op, event, map_)
+    return CONTINUE

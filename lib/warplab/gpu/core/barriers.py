@@ -1,0 +1,113 @@
+"""Block-wide barriers. A warp arrives once all of its live lanes wait; an exited thread never holds one up."""
+
+from warplab.gpu.core.layout import (
+    ALIGNED,
+    ALL_LANES,
+    BARRIER,
+    BARRIER_MISMATCH,
+    BARRIER_MISSED,
+    BARRIERS,
+    COUNTED,
+    LANE_PC,
+    PASSES,
+    REDUCES,
+    STAGE,
+    VOTES,
+    op_at,
+    warp_at,
+)
+from warplab.gpu.core.native import (
+    Record,
+    address,
+    count_lanes,
+    fill_words,
+    first_lane,
+    helper,
+    words_at,
+    words_equal,
+)
+from warplab.gpu.core.state import emit
+
+
+@helper
+def _let_through(warp: Record) -> None:
+    for lane in range(32):
+        warp.lane_pc[lane] += 1
+    warp.at_barrier = warp.arrived = 0
+
+
+@helper
+def _check_same_barrier(machine: Record, block: Record, warp: Record) -> None:
+    lanes = warp.live
+    while lanes:
+        lane = first_lane(lanes)
+        pc = warp.lane_pc[lane]
+        here = lanes & words_equal(address(warp) + LANE_PC, pc)
+        lanes &= ~here
+        if block.barrier_pc == 0:
+            block.barrier_pc = pc
+            block.barrier_thread = 32 * warp.index + lane
+        elif op_at(machine.ops, pc).site != op_at(machine.ops, block.barrier_pc).site:
+            event = emit(machine, block, warp, BARRIER_MISMATCH, pc, here)
+            event.other = block.barrier_thread
+            event.detail = block.barrier_pc
+
+
+@helper
+def arrive(machine: Record, block: Record, warp: Record) -> None:
+    lane = first_lane(warp.live)
+    op = op_at(machine.ops, warp.lane_pc[lane])
+    number = words_at(warp.registers + op.operands[0])[lane] % BARRIERS
+    block.arrived[number] |= 1 << warp.index
+    block.expected[number] = 0
+    if op.flags & COUNTED:
+        block.expected[number] = max(1, words_at(warp.registers + op.operands[1])[lane] // 32)
+    elif op.flags & ALIGNED:
+        _check_same_barrier(machine, block, warp)
+    if op.flags & REDUCES:
+        block.votes[number] += count_lanes(words_at(warp.registers + STAGE)[0] & warp.live)
+    warp.arrived = 1 + number
+    if op.flags & PASSES:
+        _let_through(warp)
+
+
+@helper
+def _report_exits(machine: Record, block: Record, waiting: Record) -> None:
+    """Names the exited thread that got furthest, so that a barrier it went around can be told apart."""
+    event = emit(machine, block, waiting, BARRIER_MISSED, block.barrier_pc, waiting.live)
+    event.detail = -1
+    for thread in range(machine.threads):
+        warp = warp_at(block.warps, thread >> 5)
+        if not warp.live >> (thread & 31) & 1 and warp.last_store[thread & 31] > event.detail:
+            event.other = thread
+            event.detail = warp.last_store[thread & 31]
+    block.exits_reported = machine.threads - block.live_threads
+
+
+@helper
+def release_if_complete(machine: Record, block: Record, number: int) -> None:
+    warps, expected = block.arrived[number], block.expected[number]
+    everyone = block.live_warps & ~warps == 0
+    if not warps or not (everyone or 0 < expected <= count_lanes(warps)):
+        return
+    first = warp_at(block.warps, first_lane(warps))
+    if block.barrier_pc and expected == 0:
+        if machine.threads - block.live_threads > block.exits_reported:
+            _report_exits(machine, block, first)
+        block.barrier_pc = 0
+    passed_through = False
+    for index in range(machine.warp_count):
+        warp = warp_at(block.warps, index)
+        if warp.arrived == 1 + number:
+            fill_words(warp.registers + VOTES, ALL_LANES, block.votes[number])
+            _let_through(warp)
+        elif warps >> index & 1:
+            passed_through = True
+    block.clock += 1
+    if everyone and not passed_through:
+        block.barrier_clock = block.clock
+    if machine.watched:
+        event = emit(machine, block, first, BARRIER, 0, 0)
+        event.detail = warps
+        event.other = everyone and not passed_through
+    block.arrived[number] = block.votes[number] = 0

@@ -1,0 +1,171 @@
+"""Runs a grid: one block at a time, and several by turns only when they wait for each other."""
+
+from warplab.gpu.core.barriers import arrive, release_if_complete
+from warplab.gpu.core.layout import (
+    ALL_LANES,
+    AT_GRID_SYNC,
+    BARRIERS,
+    BLOCK_INDEX,
+    DONE,
+    FINISHED,
+    FRAME,
+    GRID_WAIT,
+    IDLE,
+    NEEDS_SLOT,
+    PAUSED,
+    ROW,
+    RUNNING,
+    STALLED,
+    STUCK,
+    UNSET,
+    VACANT,
+    block_at,
+    machine_at,
+    warp_at,
+)
+from warplab.gpu.core.native import Record, entry, fill_bytes, fill_words, helper, longs_at
+from warplab.gpu.core.warps import ready_lanes, run_warp
+
+POISON = 0xFF  # unset memory reads as NaN, or as -1
+FIRST_PC = 1  # op 0 stops any lane that jumps to a bad address
+STACK_START = 1 << 23
+_IDLE_ROUNDS_PER_TURN = 4
+_POLLS_PER_TURN = 2**14
+
+
+@helper
+def _start_warp(machine: Record, block: Record, warp: Record) -> None:
+    warp.live = warp.active = (1 << min(32, machine.threads - 32 * warp.index)) - 1
+    warp.pc, warp.join = FIRST_PC, -1
+    warp.sync_clock = warp.instructions = warp.copy_count = 0
+    for lane in range(32):
+        warp.spent[lane] = warp.last_store[lane] = 0
+        longs_at(warp.registers + FRAME)[lane] = STACK_START
+    row, x = divmod(block.index, machine.grid_x)
+    z, y = divmod(row, machine.grid_y)
+    fill_words(warp.registers + BLOCK_INDEX, ALL_LANES, x)
+    fill_words(warp.registers + BLOCK_INDEX + ROW, ALL_LANES, y)
+    fill_words(warp.registers + BLOCK_INDEX + 2 * ROW, ALL_LANES, z)
+    if block.tainted:
+        fill_bytes(warp.origins, 2 * machine.register_bytes, 0)
+    if machine.tracks_stack:
+        fill_bytes(warp.stack, 32 * machine.stack_bytes, POISON)
+        fill_bytes(warp.stack + 32 * machine.stack_bytes, 32 * machine.stack_bytes, UNSET)
+        machine.fuel -= machine.stack_bytes // 4
+
+
+@helper
+def _start_block(machine: Record, block: Record) -> None:
+    block.state = RUNNING
+    block.index = machine.next_block
+    machine.next_block += 1
+    machine.resident += 1
+    block.live_warps = (1 << machine.warp_count) - 1
+    block.live_threads = machine.threads
+    block.clock = block.barrier_clock = block.barrier_pc = block.exits_reported = block.idle_rounds = 0
+    for number in range(BARRIERS):
+        block.arrived[number] = block.votes[number] = 0
+    fill_bytes(block.shared, machine.shared_bytes, POISON)
+    fill_bytes(block.shared + machine.shared_bytes, machine.shared_bytes, UNSET)
+    for index in range(machine.warp_count):
+        _start_warp(machine, block, warp_at(block.warps, index))
+    block.tainted = 0
+    machine.fuel -= 16 * machine.warp_count + machine.shared_bytes // 128
+
+
+@helper
+def _settle(machine: Record, block: Record, warp: Record) -> None:
+    """Counts a warp that can run no further as exited, or as arrived at its barrier."""
+    if not warp.live:
+        block.live_warps &= ~(1 << warp.index)
+    elif warp.at_barrier == warp.live and not warp.arrived:
+        arrive(machine, block, warp)
+    for number in range(BARRIERS):
+        if block.arrived[number]:
+            release_if_complete(machine, block, number)
+
+
+@helper
+def _judge_round(machine: Record, block: Record) -> int:
+    ready = elsewhere = 0
+    for index in range(machine.warp_count):
+        warp = warp_at(block.warps, index)
+        ready |= ready_lanes(warp)
+        elsewhere |= warp.live & ~warp.at_grid
+    if not block.live_warps:
+        return FINISHED
+    if not ready:
+        return STUCK if elsewhere else GRID_WAIT
+    if block.seen_progress != machine.progress:
+        block.idle_rounds = 0
+    elif block.seen_polls != block.polls:
+        block.idle_rounds += 1
+    block.seen_progress, block.seen_polls = machine.progress, block.polls
+    if block.idle_rounds >= _IDLE_ROUNDS_PER_TURN or block.polls >= _POLLS_PER_TURN:
+        block.idle_rounds = block.polls = block.seen_polls = 0
+        return STALLED
+    return IDLE
+
+
+@helper
+def _run_block(machine: Record, block: Record) -> int:
+    outcome = IDLE
+    while outcome == IDLE:
+        warp = warp_at(block.warps, block.cursor)
+        if block.live_warps >> block.cursor & 1:
+            outcome = run_warp(machine, block, warp)
+            if outcome != IDLE:
+                break
+            _settle(machine, block, warp)
+        block.cursor += 1
+        if block.cursor == machine.warp_count:
+            block.cursor = 0
+            outcome = _judge_round(machine, block)
+    return outcome
+
+
+@helper
+def _release_grid(machine: Record) -> None:
+    for slot in range(machine.slots):
+        machine.grid_clock = max(machine.grid_clock, block_at(machine.blocks, slot).clock + 1)
+    for slot in range(machine.slots):
+        block = block_at(machine.blocks, slot)
+        if block.state == AT_GRID_SYNC:
+            block.state = RUNNING
+            block.clock = block.barrier_clock = machine.grid_clock
+            for index in range(machine.warp_count):
+                warp_at(block.warps, index).at_grid = 0
+    machine.at_grid = 0
+
+
+@entry(int)
+def run(machine_address: int) -> int:
+    """Runs until the grid is done, or until Python must drain events, add a slot or look at a stop."""
+    machine = machine_at(machine_address, 0)
+    while machine.fuel >= 0:
+        block = block_at(machine.blocks, machine.current)
+        if block.state == VACANT and machine.next_block < machine.block_count:
+            _start_block(machine, block)
+        more_blocks = machine.next_block < machine.block_count
+        if block.state == RUNNING:
+            outcome = _run_block(machine, block)
+            if outcome == FINISHED:
+                block.state = VACANT
+                machine.resident -= 1
+                if more_blocks:
+                    continue
+            elif outcome == GRID_WAIT:
+                block.state = AT_GRID_SYNC
+                machine.at_grid += 1
+            elif outcome != STALLED:
+                return outcome
+        if not machine.resident:
+            return DONE
+        if more_blocks and machine.current + 1 == machine.slots < machine.slot_limit:
+            return NEEDS_SLOT
+        if machine.at_grid == machine.resident:
+            if more_blocks:
+                return STUCK
+            _release_grid(machine)
+        machine.current = (machine.current + 1) % machine.slots
+    return PAUSED

@@ -1,0 +1,56 @@
+"""Small things that the scheduler and the steps all do."""
+
+from warplab.gpu.core.layout import LANE_PC, ROW, UNSET_USED, event_at
+from warplab.gpu.core.native import Record, address, fill_words, first_lane, helper, longs_at, longs_below
+
+
+@helper
+def draft_event(machine: Record, block: Record, warp: Record, kind: int, pc: int, lanes: int) -> Record:
+    """Fills in the next event. It counts only once `event_count` is raised."""
+    event = event_at(machine.events, machine.event_count)
+    event.kind = kind
+    event.pc = pc
+    event.slot = block.slot
+    event.warp = warp.index
+    event.lanes = lanes
+    event.block = block.index
+    event.clock = block.clock
+    event.barrier_clock = block.barrier_clock
+    event.sync_clock = warp.sync_clock
+    event.grid_clock = machine.grid_clock
+    return event
+
+
+@helper
+def emit(machine: Record, block: Record, warp: Record, kind: int, pc: int, lanes: int) -> Record:
+    event = draft_event(machine, block, warp, kind, pc, lanes)
+    machine.event_count += 1
+    return event
+
+
+@helper
+def park(warp: Record, lanes: int, there: int, others_there: int) -> None:
+    """Stops the running lanes: `lanes` will go on at one instruction and the rest at another."""
+    fill_words(address(warp) + LANE_PC, warp.active & ~lanes, others_there)
+    fill_words(address(warp) + LANE_PC, lanes, there)
+    warp.active = 0
+
+
+@helper
+def origins_of(warp: Record, row: int) -> int:
+    """Origins are 64 bits wide, so each row of registers has two rows of them."""
+    return warp.origins + 2 * row
+
+
+@helper
+def unset_lanes(warp: Record, row: int, lanes: int) -> int:
+    return lanes & ~longs_below(origins_of(warp, row), 0, 1)
+
+
+@helper
+def blame_unset(machine: Record, block: Record, warp: Record, pc: int, row: int, lanes: int) -> None:
+    """Reports the lanes that are about to act on an unset value."""
+    guilty = unset_lanes(warp, row, lanes) if row >= ROW else 0
+    if guilty:
+        event = emit(machine, block, warp, UNSET_USED, pc, guilty)
+        event.detail = longs_at(origins_of(warp, row))[first_lane(guilty)]

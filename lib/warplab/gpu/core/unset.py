@@ -1,0 +1,80 @@
+"""Follows unset values through memory.
+
+Loading one is harmless: compilers hoist loads, and padding is copied around. So the register is only
+marked with the load's origin, and the blame falls when the value steers a branch, becomes an address,
+or is written to global memory.
+"""
+
+from warplab.gpu.addresses import GLOBAL, LOCAL, OFFSET_BITS, REGION_BITS
+from warplab.gpu.core.layout import (
+    BLOCK,
+    CARRIED,
+    EVENT,
+    FAULT,
+    MACHINE,
+    OP,
+    READS,
+    SET,
+    UNSET_USED,
+    WARP,
+    WRITES,
+    region_at,
+)
+from warplab.gpu.core.native import Record, bytes_at, entry, first_lane, helper, longs_at
+from warplab.gpu.core.state import emit, origins_of
+
+
+@helper
+def _carried_origins(machine: Record, block: Record, warp: Record, region: Record) -> int:
+    if region.space == LOCAL:
+        return warp.stack + 2 * 32 * machine.stack_bytes
+    return block.shared + 2 * machine.shared_bytes + 8 * region.data
+
+
+@helper
+def _origin(op: Record, region: int, offset: int, size: int, map_: int, carried: int) -> int:
+    for position in range(offset, offset + size if map_ else offset):
+        state = bytes_at(map_)[position]
+        if state == CARRIED:
+            return longs_at(carried)[position]
+        if state != SET:
+            return (op.pc << REGION_BITS | region) << OFFSET_BITS | offset
+    return 0
+
+
+@entry(MACHINE, BLOCK, WARP, OP, EVENT, int)
+def follow_unset(machine: Record, block: Record, warp: Record, op: Record, access: Record, map_: int) -> int:
+    # The access may be a draft, which the next event overwrites, so at most one is emitted, at the end.
+    region, size = region_at(machine.regions, access.region), op.width // op.count
+    carried = _carried_origins(machine, block, warp, region)
+    atomic = op.flags & READS and op.flags & WRITES
+    guilty = blamed = 0
+    lanes = access.lanes + 0
+    while lanes:
+        lane = first_lane(lanes)
+        lanes &= lanes - 1
+        for element in range(op.count):
+            offset = access.offsets[lane] + element * size
+            origins = longs_at(origins_of(warp, op.operands[element]))
+            if op.flags & READS:
+                origin = _origin(op, access.region, offset, size, map_, carried)
+                origins[lane] = 0 if atomic else origin
+                block.tainted |= origins[lane] != 0
+                if atomic:
+                    origin = origin or longs_at(origins_of(warp, op.operands[1]))[lane]
+                    for position in range(offset, offset + size if map_ else offset):
+                        bytes_at(map_)[position] = SET
+            else:
+                origin = origins[lane]
+            if not origin or not op.flags & WRITES or access.kind == FAULT:
+                continue
+            if atomic or region.space == GLOBAL:
+                guilty |= 1 << lane
+                blamed = blamed or origin
+            elif map_:
+                for position in range(offset, offset + size):
+                    bytes_at(map_)[position] = CARRIED
+                    longs_at(carried)[position] = origin
+    if guilty:
+        emit(machine, block, warp, UNSET_USED, op.pc, guilty).detail = blamed
+    return 0

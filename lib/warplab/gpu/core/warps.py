@@ -1,0 +1,165 @@
+"""Runs one warp.
+
+Each lane has its own program counter. The lanes at the earliest instruction run, and pick up the
+others as they reach them; `ptx.control_flow` has laid the code out so that this reconverges.
+"""
+
+from warplab.gpu.core.layout import (
+    BRANCH,
+    COMPUTE,
+    CONTINUE,
+    FRAME,
+    IDLE,
+    LANE_PC,
+    OPERANDS,
+    PAUSED,
+    POLLS,
+    RUNAWAY,
+    SPINNING,
+    SWITCH,
+    op_at,
+)
+from warplab.gpu.core.native import (
+    Record,
+    address,
+    call,
+    count_lanes,
+    first_lane,
+    helper,
+    longs_at,
+    words_at,
+    words_equal,
+)
+from warplab.gpu.core.state import blame_unset, park
+
+MAX_IDLE_POLLS = 2**20  # this many polls in which no thread changed anything are a deadlock
+_POLLS_PER_TURN = 256
+_STACK_ORDER = 2**31
+
+
+@helper
+def ready_lanes(warp: Record) -> int:
+    return warp.live & ~(warp.at_barrier | warp.at_meeting | warp.at_grid)
+
+
+@helper
+def _choose_lanes(machine: Record, warp: Record) -> None:
+    """Lanes deeper in the call stack go first, then those at the earliest instruction."""
+    lanes = ready_lanes(warp) & ~warp.yielded
+    best = second = 2**62
+    while lanes:
+        lane = first_lane(lanes)
+        key = warp.lane_pc[lane] + 0
+        group = lanes & words_equal(address(warp) + LANE_PC, key)
+        if machine.has_calls:
+            key -= (longs_at(warp.registers + FRAME)[lane] % _STACK_ORDER) * _STACK_ORDER
+            group = 1 << lane
+        lanes &= ~group
+        if key < best:
+            best, second = key, best
+            warp.active = group
+        elif key == best:
+            warp.active |= group
+        else:
+            second = min(second, key)
+    warp.pc = best % _STACK_ORDER
+    warp.join = -1 if second == 2**62 or second % _STACK_ORDER == warp.pc else second % _STACK_ORDER
+
+
+@helper
+def _should_yield(machine: Record, block: Record, warp: Record) -> bool:
+    """A lane that polls gives way once its loop has gone round with nothing changing."""
+    if machine.seen_progress != machine.progress:
+        machine.seen_progress = machine.progress
+        machine.idle_polls = 0
+    machine.idle_polls += 1
+    block.polls += 1
+    warp.polls += 1
+    fruitless = warp.seen_progress == machine.progress
+    warp.seen_progress = machine.progress
+    return fruitless or warp.polls % _POLLS_PER_TURN == 0
+
+
+@helper
+def _run_active_lanes(machine: Record, block: Record, warp: Record) -> int:
+    ops, registers = machine.ops, warp.registers
+    pc, active, join, fuel = warp.pc, warp.active, warp.join, machine.fuel
+    outcome = CONTINUE
+    while outcome == CONTINUE:
+        if pc == join:
+            park(warp, active, pc, pc)
+            outcome = SWITCH
+            break
+        op = op_at(ops, pc)
+        lanes = active & (words_at(registers + op.guard)[0] ^ op.flip)
+        op.executed += 1
+        op.lanes += count_lanes(lanes)
+        fuel -= 1
+        if block.tainted:
+            blame_unset(machine, block, warp, pc, op.guard, active)
+            if op.kind == COMPUTE:
+                call(op.origin_handler, registers, address(op) + OPERANDS, lanes, warp.origins)
+            if machine.event_count >= machine.event_limit:
+                outcome = PAUSED
+        pc += 1
+        if op.kind == COMPUTE:
+            call(op.handler, registers, address(op) + OPERANDS, lanes)
+        elif not lanes:
+            pass
+        elif op.kind != BRANCH:
+            outcome = call(op.step, machine, block, warp, op, lanes)
+            if outcome == CONTINUE and machine.event_count >= machine.event_limit:
+                outcome = PAUSED
+        elif op.flags & POLLS and _should_yield(machine, block, warp):
+            park(warp, lanes, op.target, pc)
+            warp.yielded |= lanes
+            machine.stop_pc, machine.stop_lanes = op.pc, lanes
+            outcome = SPINNING if machine.idle_polls > MAX_IDLE_POLLS else SWITCH
+        elif lanes != active or 0 <= join < op.target:
+            park(warp, lanes, op.target, pc)
+            outcome = SWITCH
+        else:
+            pc = op.target
+            if fuel < 0:
+                outcome = PAUSED
+    warp.pc = pc
+    machine.fuel = fuel
+    return outcome
+
+
+@helper
+def _charge(machine: Record, warp: Record, lanes: int, instructions: int) -> int:
+    """The lanes that are now over their budget."""
+    warp.instructions += instructions
+    for lane in range(32):
+        warp.spent[lane] += instructions if lanes >> lane & 1 else 0
+    over = 0
+    if warp.instructions > machine.budget:
+        for lane in range(32):
+            over |= (warp.spent[lane] > machine.budget) << lane
+    return over & warp.live
+
+
+@helper
+def run_warp(machine: Record, block: Record, warp: Record) -> int:
+    """Runs until every lane has exited, waits or has given way, or until Python is needed."""
+    while True:
+        if machine.fuel < 0 or machine.event_count >= machine.event_limit:
+            return PAUSED
+        if not warp.active:
+            if warp.at_meeting:  # the lanes it waits for may have exited since
+                op = op_at(machine.ops, warp.lane_pc[first_lane(warp.at_meeting)])
+                call(op.step, machine, block, warp, op, 0)
+            _choose_lanes(machine, warp)
+            if not warp.active:
+                warp.yielded = 0
+                return IDLE
+        lanes, fuel = warp.active, machine.fuel
+        outcome = _run_active_lanes(machine, block, warp)
+        over = _charge(machine, warp, lanes, fuel - machine.fuel)
+        if over and outcome in (SWITCH, PAUSED):
+            machine.stop_pc = warp.pc if warp.active & over else warp.lane_pc[first_lane(over)]
+            machine.stop_lanes = over
+            return RUNAWAY
+        if outcome != SWITCH:
+            return outcome

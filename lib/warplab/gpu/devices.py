@@ -1,0 +1,105 @@
+"""The virtual devices. docs/virtual-gpu.md gives the source of each figure."""
+
+from dataclasses import dataclass
+
+KIB, GIB = 2**10, 2**30
+
+MAX_THREADS_PER_BLOCK = 1024
+MAX_BLOCK = (1024, 1024, 64)
+MAX_GRID = (2**31 - 1, 65535, 65535)
+REGISTERS_PER_SM = 64 * KIB
+STATIC_SHARED_LIMIT = 48 * KIB  # more than this must be dynamic, and asked for
+CONSTANT_LIMIT = 64 * KIB
+
+
+@dataclass(frozen=True)
+class Device:
+    name: str
+    title: str
+    capability: tuple[int, int]
+    sm_count: int
+    threads_per_sm: int
+    blocks_per_sm: int
+    shared_per_sm: int
+    shared_reserved: int  # per block, for the system
+    memory_bytes: int
+    l2_bytes: int
+    clock_hz: float
+    dram_bytes_per_second: float  # as measured, not the peak
+    float32_lanes: int  # per SM
+    float64_lanes: int
+    load_store_lanes: int
+    launch_seconds: float = 5.8e-6
+    host_bytes_per_second: float = 6.2e9
+
+    @property
+    def target(self) -> int:
+        return 10 * self.capability[0] + self.capability[1]
+
+    @property
+    def shared_per_block(self) -> int:
+        return self.shared_per_sm - self.shared_reserved
+
+
+DEVICES = {
+    device.name: device
+    for device in (
+        Device(
+            name="t4",
+            title="Tesla T4",
+            capability=(7, 5),
+            sm_count=40,
+            threads_per_sm=1024,
+            blocks_per_sm=16,
+            shared_per_sm=64 * KIB,
+            shared_reserved=0,
+            memory_bytes=16 * GIB,
+            l2_bytes=4096 * KIB,
+            clock_hz=1.59e9,
+            dram_bytes_per_second=253e9,
+            float32_lanes=64,
+            float64_lanes=2,
+            load_store_lanes=16,
+        ),
+        Device(
+            name="l4",
+            title="L4",
+            capability=(8, 9),
+            sm_count=58,
+            threads_per_sm=1536,
+            blocks_per_sm=24,
+            shared_per_sm=100 * KIB,
+            shared_reserved=KIB,
+            memory_bytes=24 * GIB,
+            l2_bytes=48 * 1024 * KIB,
+            clock_hz=2.04e9,
+            dram_bytes_per_second=235e9,
+            float32_lanes=128,
+            float64_lanes=2,
+            load_store_lanes=16,
+        ),
+        Device(
+            name="a100",
+            title="A100",
+            capability=(8, 0),
+            sm_count=108,
+            threads_per_sm=2048,
+            blocks_per_sm=32,
+            shared_per_sm=164 * KIB,
+            shared_reserved=KIB,
+            memory_bytes=40 * GIB,
+            l2_bytes=40 * 1024 * KIB,
+            clock_hz=1.41e9,
+            dram_bytes_per_second=1419e9,
+            float32_lanes=64,
+            float64_lanes=32,
+            load_store_lanes=32,
+        ),
+    )
+}
+
+
+def device_named(name: str) -> Device:
+    if not isinstance(name, str) or name.lower() not in DEVICES:
+        raise ValueError(f"There is no virtual device named {name!r}. Choose from: {', '.join(DEVICES)}.")
+    return DEVICES[name.lower()]

@@ -1,0 +1,263 @@
+"""One launch: sets up the core's memory, runs it in short bursts, and hands on the events of each."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from warplab.gpu import addresses
+from warplab.gpu.core import layout, scheduler
+from warplab.gpu.core.access import SINK_BYTES
+from warplab.gpu.core.native import address_of
+from warplab.gpu.devices import Device
+from warplab.gpu.loading.calls import round_up
+from warplab.gpu.loading.encoder import Parameter, fill_row
+from warplab.gpu.loading.program import Program
+from warplab.gpu.memory import Memory, host_bytes
+from warplab.gpu.printf import format_printf, read_string
+from warplab.gpu.slots import Slot
+
+Dim3 = tuple[int, int, int]
+
+DEFAULT_BUDGET = 2**27  # instructions per thread
+_BURST = 2**18  # warp instructions between returns to Python, where an interrupt can land
+_EVENTS_PER_BURST = 4096
+_EVENT_MARGIN = 2048  # room for the most that one op or one barrier emits
+_MAX_RESIDENT_BYTES = 2**32
+_MAX_PRINTED = 2**20  # characters per launch: the size of CUDA's own printf buffer
+
+
+@dataclass(frozen=True)
+class Geometry:
+    grid: Dim3
+    block: Dim3
+    dynamic_shared_bytes: int = 0
+
+    @property
+    def threads(self) -> int:
+        return math.prod(self.block)
+
+    @property
+    def warps(self) -> int:
+        return -(-self.threads // 32)
+
+    @property
+    def blocks(self) -> int:
+        return math.prod(self.grid)
+
+
+@dataclass(frozen=True)
+class Stop:
+    """Why a launch ended early, and one thread that was involved."""
+
+    reason: str  # "stuck", "spinning", "runaway", "trap", "assert" or "stack"
+    block: int
+    thread: int
+    pc: int
+    text: str = ""
+
+
+@dataclass(frozen=True)
+class Settings:
+    resident_blocks: int
+    budget: int = DEFAULT_BUDGET
+    tracks_unset: bool = True
+    rehearsal: bool = False  # writes go to copies, and only mistakes are reported
+
+
+class Execution:
+    def __init__(
+        self,
+        program: Program,
+        geometry: Geometry,
+        arguments: bytes,
+        memory: Memory,
+        variables: Mapping[str, int],
+        device: Device,
+        settings: Settings,
+    ) -> None:
+        self.program, self.geometry, self.memory, self.settings = program, geometry, memory, settings
+        self.stop: Stop | None = None
+        self.printed: list[str] = []
+        self.slots: list[Slot] = []
+        self.ops = program.ops.view(np.uint8).copy().view(layout.OP)
+        self.shared_bytes = program.shared_arrays[-1].offset + geometry.dynamic_shared_bytes
+        self._arguments = np.frombuffer(arguments, np.uint8)
+        self._workspace = np.zeros(2, np.uint32)
+        self._printed_size = 0
+        self._allocations = dict(memory.allocations)  # keeps their data alive, whatever is freed meanwhile
+        self.regions = self._build_regions()
+        self._registers = self._build_registers(variables, device)
+        self._events = np.empty(_EVENTS_PER_BURST + _EVENT_MARGIN, layout.EVENT)
+        self._sink = np.zeros(SINK_BYTES, np.uint8)
+        self._state = np.zeros(1, layout.MACHINE)
+        self._machine = self._state[0]
+        self._start_machine()
+
+    def _build_regions(self) -> np.ndarray:
+        regions, program = self.memory.region_table(), self.program
+
+        def add(index: int, offset: int, size: int, data: int, space: int) -> None:
+            regions[index] = (addresses.middle_of(index) + offset, size, data, 0, 0, space)
+
+        for index, array in enumerate(program.shared_arrays, addresses.FIRST_SHARED_REGION):
+            size = self.geometry.dynamic_shared_bytes if array.size is None else array.size
+            add(index, array.offset, size, array.offset, addresses.SHARED)
+        add(addresses.STACK_REGION, 0, program.stack_bytes, 0, addresses.LOCAL)
+        add(addresses.PARAM_REGION, 0, self._arguments.size, address_of(self._arguments), addresses.PARAM)
+        add(
+            addresses.WORKSPACE_REGION,
+            0,
+            self._workspace.nbytes,
+            address_of(self._workspace),
+            addresses.GLOBAL,
+        )
+        if self.settings.rehearsal or not self.settings.tracks_unset:
+            regions["map"] = 0
+        if self.settings.rehearsal:
+            sizes = regions["size"] * (regions["space"] == addresses.GLOBAL)
+            self._spares = np.empty(sizes.sum(), np.uint8)  # only the pages that are used become real
+            regions["spare"] = np.where(sizes, address_of(self._spares) + sizes.cumsum() - sizes, 0)
+        return regions
+
+    def _build_registers(self, variables: Mapping[str, int], device: Device) -> np.ndarray:
+        geometry, registers = self.geometry, self.program.registers.copy()
+        workspace = addresses.middle_of(addresses.WORKSPACE_REGION)
+        known = {
+            **variables,
+            **{f"%ntid.{axis}": size for axis, size in zip("xyz", geometry.block, strict=True)},
+            **{f"%nctaid.{axis}": size for axis, size in zip("xyz", geometry.grid, strict=True)},
+            "%dynamic_smem_size": geometry.dynamic_shared_bytes,
+            "%total_smem_size": self.shared_bytes,
+            "%nsmid": device.sm_count,
+            "%nwarpid": device.threads_per_sm // 32,
+            "%envreg1": workspace >> 32,  # where cooperative groups keep their grid barrier
+            "%envreg2": workspace,
+        }
+        for constant in self.program.late_constants:
+            source = constant.source
+            if isinstance(source, Parameter):
+                value = int.from_bytes(self._arguments[source.offset : source.offset + source.size], "little")
+            else:
+                value = known[source.name] + source.offset
+            fill_row(registers, constant.row, constant.bits, value)
+        return registers
+
+    def _start_machine(self) -> None:
+        program, geometry, settings = self.program, self.geometry, self.settings
+        tracks_unset = settings.tracks_unset and not settings.rehearsal
+        slot_bytes = geometry.warps * (self._registers.size + 32 * program.stack_bytes) + self.shared_bytes
+        self.slot_limit = max(
+            1, min(settings.resident_blocks, geometry.blocks, _MAX_RESIDENT_BYTES // slot_bytes)
+        )
+        self._blocks = np.zeros(self.slot_limit, layout.BLOCK)
+        fields = {
+            "ops": address_of(self.ops),
+            "op_count": self.ops.size,
+            "regions": address_of(self.regions),
+            "region_count": self.regions.size,
+            "blocks": address_of(self._blocks),
+            "slot_limit": self.slot_limit,
+            "block_count": geometry.blocks,
+            "grid_x": geometry.grid[0],
+            "grid_y": geometry.grid[1],
+            "threads": geometry.threads,
+            "warp_count": geometry.warps,
+            "register_bytes": self._registers.size,
+            "shared_bytes": round_up(self.shared_bytes, 16),
+            "stack_bytes": program.stack_bytes,
+            "has_calls": program.has_calls,
+            "tracks_unset": tracks_unset,
+            "tracks_stack": tracks_unset and not program.recursive,
+            "watched": not settings.rehearsal,
+            "events": address_of(self._events),
+            "event_limit": _EVENTS_PER_BURST,
+            "sink": address_of(self._sink),
+            "budget": settings.budget,
+        }
+        for name, value in fields.items():
+            self._machine[name] = value
+
+    def _add_slot(self) -> None:
+        machine, number = self._machine, len(self.slots)
+        block = self._blocks[number]
+        self.slots.append(
+            Slot(block, number, self.program, self._registers, self.geometry.block, machine["shared_bytes"])
+        )
+        machine["slots"], machine["current"] = number + 1, number
+
+    @property
+    def blocks_done(self) -> int:
+        return int(self._machine["next_block"] - self._machine["resident"])
+
+    @property
+    def instructions_run(self) -> int:
+        return int(self.ops["executed"].sum())
+
+    def run(self) -> Iterator[np.ndarray]:
+        """Yields the events of each burst. The next burst overwrites them."""
+        machine, outcome = self._machine, layout.NEEDS_SLOT
+        while outcome != layout.DONE and self.stop is None:
+            if outcome == layout.NEEDS_SLOT:
+                self._add_slot()
+            machine["fuel"], machine["event_count"] = _BURST, 0
+            outcome = scheduler.run(address_of(self._state))
+            if outcome == layout.HOST_CALL:
+                self._serve_host_call()
+            elif outcome == layout.STUCK:
+                self.stop = Stop("stuck", int(self._slot.block["index"]), 0, 0)
+            elif outcome in (layout.SPINNING, layout.RUNAWAY):
+                self._stop("spinning" if outcome == layout.SPINNING else "runaway")
+            events = self._events[: machine["event_count"]]
+            if self.program.recursive:
+                self._stop_at_stack_overflow(events)
+            yield events
+
+    @property
+    def _slot(self) -> Slot:
+        return self.slots[self._machine["current"]]
+
+    def _stopped_lanes(self) -> list[int]:
+        return [lane for lane in range(32) if self._machine["stop_lanes"] >> lane & 1]
+
+    def _stop(self, reason: str, text: str = "") -> None:
+        block = self._slot.block
+        thread = 32 * int(block["cursor"]) + self._stopped_lanes()[0]
+        self.stop = Stop(reason, int(block["index"]), thread, int(self._machine["stop_pc"]), text)
+
+    def _stop_at_stack_overflow(self, events: np.ndarray) -> None:
+        faults = events[(events["kind"] == layout.FAULT) & (events["region"] == addresses.STACK_REGION)]
+        if faults.size and self.program.instructions[faults["pc"][0]].synthetic:
+            thread = 32 * int(faults["warp"][0]) + int(faults["lanes"][0]).bit_length() - 1
+            self.stop = Stop("stack", int(faults["block"][0]), thread, int(faults["pc"][0]))
+
+    def _reader(self, warp: int, lane: int) -> Callable[[int, int], bytes]:
+        def read(address: int, size: int) -> bytes:
+            index = addresses.region_of(address)
+            region = self.regions[index if index < self.regions.size else 0]
+            offset, base = address - int(region["start"]), int(region["data"])
+            if not 0 <= offset < region["size"]:
+                return b""
+            if region["space"] == addresses.SHARED:
+                base += int(self._slot.block["shared"])
+            elif region["space"] == addresses.LOCAL:
+                base += int(self._slot.warps[warp]["stack"]) + lane * self.program.stack_bytes
+            return host_bytes(base + offset, min(size, int(region["size"]) - offset)).tobytes()
+
+        return read
+
+    def _serve_host_call(self) -> None:
+        pc, warp = int(self._machine["stop_pc"]), int(self._slot.block["cursor"])
+        opcode = self.program.instructions[pc].opcode
+        first, second = (self._slot.longs(warp, row) for row in self.ops["operands"][pc, :2])
+        if opcode.startswith("warplab.printf"):
+            for lane in () if self.settings.rehearsal else self._stopped_lanes():
+                if self._printed_size < _MAX_PRINTED:
+                    self.printed.append(format_printf(self._reader(warp, lane), first[lane], second[lane]))
+                    self._printed_size += len(self.printed[-1]) + 1
+        elif opcode.startswith("warplab.assert"):
+            lane = self._stopped_lanes()[0]
+            self._stop("assert", read_string(self._reader(warp, lane), first[lane]))
+        else:
+            self._stop("trap")

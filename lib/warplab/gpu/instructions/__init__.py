@@ -1,0 +1,18 @@
+"""What each PTX instruction means, one family to a file. Importing a family registers it."""
+
+from warplab.gpu.instructions import (  # noqa: F401
+    async_copy,
+    atomics,
+    bits,
+    compare,
+    control,
+    convert,
+    floating,
+    half,
+    integer,
+    matrix,
+    memory,
+    move,
+    synchronize,
+    warp,
+)

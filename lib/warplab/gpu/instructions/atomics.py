@@ -1,0 +1,62 @@
+"""atom and red. The lanes take their turns in order."""
+
+from collections.abc import Callable
+
+from warplab.gpu.addresses import SHARED
+from warplab.gpu.codegen.lanes import Lanes
+from warplab.gpu.codegen.opcode import Opcode
+from warplab.gpu.codegen.operation import Operation
+from warplab.gpu.core.layout import READS, STRONG, WRITES
+from warplab.gpu.instructions import half
+from warplab.gpu.instructions.floating import canonical, flush
+from warplab.gpu.instructions.memory import Cells, add_access, memory_order, without_cache_policy
+from warplab.gpu.loading.registry import BITS, FLOATS, HALVES, INTEGERS, decoder
+from warplab.gpu.loading.encoder import Encoder
+from warplab.ptx.syntax import Instruction, Symbol, Vector
+from warplab.ptx.types import F32
+
+_UPDATES: dict[str, Callable[..., Lanes]] = {
+    "add": Lanes.__add__,
+    "and": Lanes.__and__,
+    "or": Lanes.__or__,
+    "xor": Lanes.__xor__,
+    "min": Lanes.minimum,
+    "max": Lanes.maximum,
+    "exch": lambda old, new: new,
+    "cas": lambda old, expected, new: old.eq(expected).where(new, old),
+    "inc": lambda old, limit: (old >= limit).where(0, old + 1),
+    "dec": lambda old, limit: (old.eq(0) | (old > limit)).where(limit, old - 1),
+}
+
+
+def _updated(op: Operation, old: Lanes, operands: list[Lanes]) -> Lanes:
+    if op.type.name in HALVES:
+        return half.add(op, old, *operands)
+    if op.type == F32:  # the adders in global memory flush subnormals; shared memory's do not
+        in_shared = op.argument(3).eq(SHARED)
+        return canonical(in_shared.where(old + operands[0], flush(flush(old) + flush(operands[0]))))
+    return _UPDATES[op.modifiers[0]](old, *operands)
+
+
+def _write_atomic(op: Operation) -> None:
+    with op.each_lane():
+        cells, operands = Cells(op), [op.read(index, op.type) for index in range(1, len(op.shape))]
+        old = cells.read()
+        cells.write(old, _updated(op, old, operands))
+        cells.report_unset()
+        op.write(0, [old])
+
+
+@decoder("atom red", (*BITS, *INTEGERS, *FLOATS, *HALVES))
+def atomic(encoder: Encoder, instruction: Instruction, opcode: Opcode) -> None:
+    operands = without_cache_policy(instruction, opcode)
+    if opcode.name == "red":
+        operands = (Symbol("_"), *operands)
+    update = opcode.require(*(_UPDATES if opcode.type.name in (*BITS, *INTEGERS) else ["add"]))
+    opcode.take("noftz")
+    if len(operands) != 3 + (update == "cas") or isinstance(operands[0], Vector):
+        raise opcode.bad_operands()
+    result, address, *values = operands
+    with memory_order(encoder, instruction, opcode):
+        name, flags = f"atom.{update}.{opcode.type.name}", READS | WRITES | STRONG
+        add_access(encoder, instruction, opcode, address, [result, *values], _write_atomic, name, flags)

@@ -1,0 +1,189 @@
+"""Loads and stores. `core.access` has checked the bounds by the time these handlers run."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+
+from llvmlite import ir
+
+from warplab.gpu.addresses import GENERIC, GENERIC_BASE, SPACES
+from warplab.gpu.codegen.handlers import Writer
+from warplab.gpu.codegen.lanes import I32, I64, Lanes
+from warplab.gpu.codegen.opcode import Opcode
+from warplab.gpu.codegen.operation import Operation
+from warplab.gpu.core import layout
+from warplab.gpu.core.access import access
+from warplab.gpu.core.unset import follow_unset
+from warplab.gpu.instructions.move import take_space
+from warplab.gpu.loading.registry import decoder
+from warplab.gpu.loading.encoder import Encoder, Parameter
+from warplab.ptx.syntax import Address, Instruction, Number, Operand, Register, Symbol, Vector
+from warplab.ptx.types import PRED, U32, U64, Type, integer
+
+_EVICTION = ("evict_normal", "evict_unchanged", "evict_first", "evict_last", "no_allocate")
+CACHE_HINTS = (
+    *("weak", "ca", "cg", "cs", "lu", "wb", "wt", "nc", "L2::64B", "L2::128B", "L2::256B"),
+    *(f"{level}::{policy}" for level in ("L1", "L2") for policy in _EVICTION),
+)
+_MAX_ACCESS_BYTES = 16
+
+
+class Cells:
+    """The elements that the lanes access, as a handler sees them."""
+
+    def __init__(self, op: Operation, element: int = 0) -> None:
+        self._op = op
+        self._data, offsets, self._map = op.arguments[:3]
+        self._type = integer(op.type.bits)
+        self._offsets = op.load_lanes(offsets, I32(0), U32) + element * op.type.size
+        self._all_set = int.from_bytes(bytes([layout.SET] * op.type.size))
+
+    def _pointers(self, base: ir.Value) -> Iterator[tuple[ir.Value, ir.Value]]:
+        for lane in map(I32, range(self._offsets.value.type.count)):
+            offset = self._op.builder.extract_element(self._offsets.value, lane)
+            yield lane, self._op.pointer(base, offset, ir.IntType(self._type.bits))
+
+    def _gather(self, base: ir.Value) -> Lanes:
+        builder, values = self._op.builder, self._offsets.to(self._type).like(0).value
+        for lane, pointer in self._pointers(base):
+            values = builder.insert_element(values, builder.load(pointer, align=1), lane)
+        return Lanes(builder, values, self._type)
+
+    def _scatter(self, base: ir.Value, values: Lanes) -> None:
+        for lane, pointer in self._pointers(base):
+            self._op.builder.store(self._op.builder.extract_element(values.value, lane), pointer, align=1)
+
+    @contextmanager
+    def _if_mapped(self) -> Iterator[None]:
+        with self._op.builder.if_then(self._op.builder.icmp_unsigned("!=", self._map, I64(0))):
+            yield
+
+    def read(self) -> Lanes:
+        return self._gather(self._data).view(self._op.type)
+
+    def write(self, old: Lanes, new: Lanes) -> None:
+        self._op.report(old.bits.ne(new.bits))
+        self._scatter(self._data, new.bits)
+
+    def report_unset(self) -> None:
+        with self._if_mapped():
+            self._op.report(self._gather(self._map).ne(self._all_set), shift=32)
+
+    def mark_set(self) -> None:
+        with self._if_mapped():
+            self._scatter(self._map, self._offsets.to(self._type).like(self._all_set))
+
+
+def _write_load(op: Operation) -> None:
+    elements = [Cells(op, element) for element in range(len(op.shape[0]))]
+    op.write(0, [cells.read() for cells in elements])
+    for cells in elements:
+        cells.report_unset()
+
+
+def _write_store(op: Operation) -> None:
+    with op.each_lane():
+        for element, value in enumerate(op.read_vector(0, op.type)):
+            cells = Cells(op, element)
+            cells.write(cells.read(), value)
+            cells.mark_set()
+
+
+def without_cache_policy(instruction: Instruction, opcode: Opcode) -> tuple[Operand, ...]:
+    opcode.ignore(*CACHE_HINTS)
+    return instruction.operands[:-1] if opcode.take("L2::cache_hint") else instruction.operands
+
+
+@contextmanager
+def memory_order(encoder: Encoder, instruction: Instruction, opcode: Opcode) -> Iterator[bool]:
+    """Puts the fences of .release and .acquire around an access. Yields whether it is a strong one."""
+    order = opcode.take("relaxed", "acquire", "release", "acq_rel", "volatile", "cv")
+    scope = opcode.take("cta", "gpu", "sys") or "gpu"
+    if order in ("release", "acq_rel"):
+        encoder.encode(instruction.helper(f"fence.release.{scope}"))
+    # Volatile is how older code polls and publishes. Where nothing does either, it is an attempt to do
+    # without a barrier, and is checked like a plain access.
+    yield encoder.synchronizes_by_memory if order in ("volatile", "cv") else order is not None
+    if order in ("acquire", "acq_rel"):
+        encoder.encode(instruction.helper(f"fence.acquire.{scope}"))
+
+
+def add_access(
+    encoder: Encoder,
+    instruction: Instruction,
+    opcode: Opcode,
+    address: Operand,
+    values: Sequence[Operand],
+    write: Writer,
+    handler_opcode: str,
+    flags: int,
+) -> None:
+    named_space, count = take_space(opcode), int((opcode.take("v2", "v4") or "v1")[1])
+    opcode.finish()
+    given = len(values[0].items) if isinstance(values[0], Vector) else 1
+    if not isinstance(address, Address) or given != count or opcode.type == PRED:
+        raise opcode.bad_operands()
+    if count * opcode.type.size > _MAX_ACCESS_BYTES:
+        raise opcode.unsupported()
+    if named_space is None and isinstance(address.base, Symbol):
+        named_space = encoder.space_of(address.base)
+    space = SPACES[named_space] if named_space else GENERIC
+    narrow = isinstance(address.base, Register) and address.base.type.bits < 64
+    encoder.step(
+        replace(instruction, operands=tuple(values)),
+        access,
+        write=(write, handler_opcode),
+        origin_handler=follow_unset.address,
+        address=encoder.row(address.base or Number(0), U64, instruction.line),
+        offset=(address.offset + GENERIC_BASE[space] + 2**63) % 2**64 - 2**63,
+        space=space,
+        width=count * opcode.type.size,
+        count=count,
+        flags=flags | narrow * layout.NARROW_ADDRESS,
+    )
+
+
+def _load_parameter(encoder: Encoder, instruction: Instruction, offset: int, type_: Type) -> None:
+    """A GPU reads its parameters as operands, so these loads become moves that are not counted."""
+    target = instruction.operands[0]
+    for element, register in enumerate(target.items if isinstance(target, Vector) else [target]):
+        source = encoder.parameter(Parameter(offset + element * type_.size, type_.size), instruction.line)
+        name = integer(type_.bits, type_.signed).name
+        encoder.encode(instruction.helper(f"mov.{name}", register, source))
+
+
+def _quietly(instruction: Instruction, opcode: Opcode) -> int:
+    return layout.SILENT if instruction.synthetic and "local" in opcode.modifiers else 0
+
+
+@decoder("ld ldu")
+def load(encoder: Encoder, instruction: Instruction, opcode: Opcode) -> None:
+    operands = without_cache_policy(instruction, opcode)
+    if len(operands) != 2 or not isinstance(operands[1], Address):
+        raise opcode.bad_operands()
+    target, address = operands[0], operands[1]
+    if isinstance(address.base, Symbol) and encoder.space_of(address.base) == "param":
+        offset = encoder.parameter_offsets[address.base.name] + address.offset
+        _load_parameter(encoder, instruction, offset, opcode.type)
+        return
+    with memory_order(encoder, instruction, opcode) as strong:
+        flags = layout.READS | strong * layout.STRONG | _quietly(instruction, opcode)
+        add_access(
+            encoder, instruction, opcode, address, [target], _write_load, f"ld.{opcode.type.name}", flags
+        )
+
+
+@decoder("st")
+def store(encoder: Encoder, instruction: Instruction, opcode: Opcode) -> None:
+    operands = without_cache_policy(instruction, opcode)
+    if len(operands) != 2:
+        raise opcode.bad_operands()
+    with memory_order(encoder, instruction, opcode) as strong:
+        flags = layout.WRITES | strong * layout.STRONG | _quietly(instruction, opcode)
+        name = f"st.{opcode.type.name}"
+        add_access(encoder, instruction, opcode, operands[0], operands[1:], _write_store, name, flags)
+
+
+@decoder("prefetch prefetchu applypriority")
+def cache_hint(encoder: Encoder, instruction: Instruction, opcode: Opcode) -> None:
+    """These change no value."""

@@ -1,0 +1,82 @@
+"""Moves, packing, and conversions between address spaces."""
+
+from warplab.gpu.addresses import GENERIC_BASE, LARGE_SHIFT, SPACES
+from warplab.gpu.codegen.lanes import Lanes, join
+from warplab.gpu.codegen.opcode import Opcode
+from warplab.gpu.codegen.operation import Operation
+from warplab.gpu.core import steps
+from warplab.gpu.loading.registry import decoder, formula, unset_if_any_operand_is
+from warplab.gpu.loading.encoder import Encoder
+from warplab.ptx.syntax import Instruction, Number, Symbol
+from warplab.ptx.types import U64, integer
+
+_CLOCKS = tuple(map(Symbol, ("%clock", "%clock64", "%globaltimer", "%globaltimer_lo")))
+
+
+def _write_move(op: Operation) -> None:
+    op.finish()
+    if len(op.shape) != 2:
+        raise op.bad_operands()
+    results, sources = map(len, op.shape)
+    parts = max(results, sources)
+    if parts == 1:
+        op.write(0, [op.read(1, op.type)])
+    elif parts not in (2, 4) or min(results, sources) != 1 or op.type.bits < 8 * parts:
+        raise op.bad_operands()
+    elif results == 1:
+        op.write(0, [join(op.read_vector(1, integer(op.type.bits // parts)))])
+    else:
+        op.write(0, op.read(1, op.type).split(integer(op.type.bits // parts)))
+
+
+def _write_vector_move(op: Operation) -> None:
+    count = int(op.require("v2", "v4")[1])
+    op.finish()
+    op.write(0, op.read_vector(1, op.type, count))
+
+
+def _each_from_its_own(op: Operation) -> None:
+    op.set_origins(0, op.origins(1))
+
+
+@decoder("mov")
+def move(encoder: Encoder, instruction: Instruction, opcode: Opcode) -> None:
+    if instruction.operands[1:] and instruction.operands[1] in _CLOCKS:
+        now = encoder.temporary(U64)
+        encoder.step(instruction, steps.read_clock, rows=[encoder.row(now, U64, instruction.line)])
+        encoder.encode(instruction.helper(f"cvt.u{opcode.type.bits}.u64", instruction.operands[0], now))
+    elif opcode.modifiers:
+        encoder.compute(instruction, _write_vector_move, _each_from_its_own)
+    else:
+        encoder.compute(instruction, _write_move, unset_if_any_operand_is)
+
+
+def take_space(opcode: Opcode) -> str | None:
+    space = opcode.take(*SPACES, "shared::cta", "param::entry", "param::func")
+    return space and space.partition("::")[0]
+
+
+def _require_space(op: Operation) -> int:
+    space = take_space(op)
+    if space is None:
+        raise op.unsupported()
+    return SPACES[space]
+
+
+@formula("cvta", ("u64",))
+def convert_address(op: Operation, a: Lanes) -> Lanes:
+    base = GENERIC_BASE[_require_space(op)]
+    return a - base if op.take("to") else a + base
+
+
+@formula("isspacep", None, lambda op: (U64,))
+def is_in_space(op: Operation, a: Lanes) -> Lanes:
+    if "const" in op.modifiers:  # constants lie among the allocations, so an address cannot tell
+        raise op.unsupported()
+    base = GENERIC_BASE[_require_space(op)]
+    return (a >> 32).eq(base >> 32) if base else (a >> LARGE_SHIFT).ne(0)
+
+
+@decoder("createpolicy")
+def create_cache_policy(encoder: Encoder, instruction: Instruction, opcode: Opcode) -> None:
+    encoder.encode(instruction.helper("mov.b64", *instruction.operands[:1], Number(0)))

@@ -1,0 +1,1 @@
+"""From linked PTX to the table of ops that the core runs."""

@@ -1,0 +1,180 @@
+"""One kernel, ready to run on any launch."""
+
+import functools
+from dataclasses import dataclass
+
+import numpy as np
+
+import warplab.gpu.instructions  # noqa: F401 (registers every instruction)
+from warplab.gpu import addresses
+from warplab.gpu.core import layout
+from warplab.gpu.loading.builtins import BUILTINS
+from warplab.gpu.loading.calls import flatten_calls, round_up
+from warplab.gpu.loading.encoder import LAUNCH_CONSTANTS, Encoder, LateConstant, fill_row
+from warplab.ptx.body import plain_name
+from warplab.ptx.errors import PtxError, UnsupportedPtx
+from warplab.ptx.linker import extract_kernel, link_modules
+from warplab.ptx.syntax import Function, Instruction, Label, Module, Symbol, Variable
+
+NEWEST_TARGET = 89
+MAX_PARAMETER_BYTES = 32764
+MAX_STACK_BYTES = 512 * 1024  # CUDA's limit on local memory per thread
+_ORDERED_ACCESS = ("fence", "membar", ".acquire", ".release", ".acq_rel", "bra.polls")
+
+
+@dataclass(frozen=True)
+class SharedArray:
+    name: str
+    offset: int  # in the block's shared memory, which decides its banks
+    size: int | None  # None for dynamic shared memory
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    kernel: Function
+    ops: np.ndarray
+    instructions: list[Instruction]  # the one behind each op
+    labels: dict[str, int]
+    registers: np.ndarray  # one warp's, with the constants filled in
+    late_constants: list[LateConstant]
+    parameters: list[tuple[int, int]]  # (offset, size)
+    parameter_bytes: int
+    variables: list[Variable]  # in global and constant memory
+    shared_arrays: list[SharedArray]  # dynamic shared memory comes last
+    stack_bytes: int
+    has_calls: bool
+    recursive: bool
+    copies_asynchronously: bool
+
+    @property
+    def static_shared_bytes(self) -> int:
+        return max((array.offset + (array.size or 0) for array in self.shared_arrays[:-1]), default=0)
+
+    @functools.cached_property
+    def cooperative(self) -> bool:
+        """Whether its blocks wait for each other, so that they must all be resident."""
+        uses_workspace = any(late.source == Symbol("%envreg1") for late in self.late_constants)
+        return uses_workspace or any(item.opcode == "warplab.grid_sync" for item in self.instructions)
+
+
+@functools.lru_cache(maxsize=32)
+def link(texts: tuple[str, ...]) -> Module:
+    module = link_modules([*texts, BUILTINS])
+    if module.target > NEWEST_TARGET:
+        raise UnsupportedPtx(
+            f"PTX for sm_{module.target}; the newest target it runs is sm_{NEWEST_TARGET}", 1
+        )
+    return module
+
+
+def _lay_out_parameters(kernel: Function) -> tuple[dict[str, tuple[int, int]], int]:
+    places, end = {}, 0
+    for parameter in kernel.parameters:
+        if not isinstance(parameter, Variable):
+            raise PtxError("a kernel's parameters must be in the .param space", kernel.line)
+        places[parameter.name] = round_up(end, parameter.align), parameter.size
+        end = sum(places[parameter.name])
+    if end > MAX_PARAMETER_BYTES:
+        raise PtxError(
+            f"the parameters take {end:,} bytes; the limit is {MAX_PARAMETER_BYTES:,}", kernel.line
+        )
+    return places, end
+
+
+def _lay_out_shared(variables: list[Variable]) -> tuple[list[SharedArray], dict[str, int]]:
+    """The arrays, and each variable's address. All dynamic ones name the same memory."""
+    static = [variable for variable in variables if variable.count]
+    dynamic = [variable for variable in variables if not variable.count]
+    if len(static) >= addresses.MAX_SHARED_VARIABLES:
+        raise UnsupportedPtx(f"{len(static)} shared arrays in one kernel", static[-1].line)
+    arrays, end = [], 0
+    for variable in static:
+        arrays.append(SharedArray(variable.name, round_up(end, variable.align), variable.size))
+        end = arrays[-1].offset + variable.size
+    alignment = max([16, *(variable.align for variable in dynamic)])
+    arrays.append(SharedArray(dynamic[0].name if dynamic else "", round_up(end, alignment), None))
+    starts = [addresses.middle_of(window) + array.offset for window, array in enumerate(arrays)]
+    places = {array.name: start for array, start in zip(arrays, starts, strict=True) if array.name}
+    return arrays, places | {variable.name: starts[-1] for variable in dynamic}
+
+
+def _build_table(encoder: Encoder) -> np.ndarray:
+    table, sites = np.zeros(len(encoder.ops), layout.OP), dict[object, int]()
+    for pc, (fields, instruction) in enumerate(zip(encoder.ops, encoder.instructions, strict=True)):
+        rows = fields.pop("operands", ())
+        table["operands"][pc, : len(rows)] = rows
+        if "target" in fields:
+            fields["target"] = encoder.labels[fields["target"]]
+        known_line = instruction.origin and instruction.origin[0][1]
+        fields |= {"pc": pc, "site": sites.setdefault(instruction.origin if known_line else pc, pc)}
+        op = table[pc]
+        for name, value in fields.items():
+            op[name] = value
+    return table
+
+
+def _build_registers(encoder: Encoder, variables: set[str]) -> tuple[np.ndarray, list[LateConstant]]:
+    # One spare row, so that reading the last 32-bit row as 64 bits stays inside the array.
+    registers, late = np.zeros(encoder.register_bytes + layout.ROW, np.uint8), []
+    for row, bits, value in encoder.constants:
+        fill_row(registers, row, bits, value)
+    for constant in encoder.late_constants:
+        source = constant.source
+        if not isinstance(source, Symbol) or source.name in variables or source.name in LAUNCH_CONSTANTS:
+            late.append(constant)
+        elif source.name in encoder.labels:
+            fill_row(registers, constant.row, constant.bits, encoder.labels[source.name])
+        else:
+            raise PtxError(f"`{plain_name(source.name)}` is not declared", encoder.symbol_lines[source.name])
+    return registers, late
+
+
+@functools.lru_cache(maxsize=128)
+def load_program(texts: tuple[str, ...], entry: str) -> Program:
+    module = extract_kernel(link(texts), entry)
+    kernel, flat = module.functions[entry], flatten_calls(module)
+    if flat.stack_bytes > MAX_STACK_BYTES:
+        raise PtxError(
+            f"each thread needs {flat.stack_bytes:,} bytes of local memory; CUDA allows 512 KiB", 1
+        )
+    declared = [
+        *module.variables.values(),
+        *(v for item in module.functions.values() for v in item.variables),
+    ]
+    in_memory = [variable for variable in declared if variable.space in ("global", "const")]
+    shared_arrays, fixed = _lay_out_shared([variable for variable in declared if variable.space == "shared"])
+    parameters, parameter_bytes = _lay_out_parameters(kernel)
+    offsets = {name: offset for name, (offset, _) in parameters.items()}
+    spaces = (
+        {v.name: v.space for v in in_memory}
+        | dict.fromkeys(fixed, "shared")
+        | dict.fromkeys(offsets, "param")
+    )
+    fixed |= {name: addresses.SMALL_MIDDLE + offset for name, offset in offsets.items()}
+    opcodes = {statement.opcode for statement in flat.body if isinstance(statement, Instruction)}
+    synchronizes = any(word in opcode for opcode in opcodes for word in _ORDERED_ACCESS)
+
+    encoder = Encoder(spaces, fixed, offsets, parameter_bytes, synchronizes)
+    trap = Instruction("trap", (), kernel.line, synthetic=True)
+    for statement in (trap, *flat.body, trap):
+        if isinstance(statement, Label):
+            encoder.place(statement.name)
+        else:
+            encoder.encode(statement)
+    registers, late_constants = _build_registers(encoder, {variable.name for variable in in_memory})
+    return Program(
+        kernel=kernel,
+        ops=_build_table(encoder),
+        instructions=encoder.instructions,
+        labels=encoder.labels,
+        registers=registers,
+        late_constants=late_constants,
+        parameters=list(parameters.values()),
+        parameter_bytes=parameter_bytes,
+        variables=in_memory,
+        shared_arrays=shared_arrays,
+        stack_bytes=flat.stack_bytes,
+        has_calls=flat.has_calls,
+        recursive=flat.recursive,
+        copies_asynchronously=encoder.copies_asynchronously,
+    )

@@ -1,0 +1,144 @@
+"""Device memory: allocations, and which of their bytes have been given a value."""
+
+import collections
+import ctypes
+import os
+from dataclasses import dataclass
+
+import numpy as np
+
+from warplab.gpu import addresses
+from warplab.gpu.core.layout import REGION, SET
+from warplab.gpu.core.native import address_of
+from warplab.gpu.core.scheduler import POISON
+
+_QUARANTINE = 256  # freed regions wait this long, so that a stale pointer does not find a new array
+
+
+class OutOfMemory(MemoryError):
+    pass
+
+
+class BadAddress(ValueError):
+    pass
+
+
+@dataclass
+class Allocation:
+    start: int
+    data: np.ndarray
+    map: np.ndarray | None  # None once every byte is known to be set
+    owned: bool  # False for host memory that is mapped to the device
+
+
+def _host_memory_bytes() -> int:
+    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+
+
+def host_bytes(pointer: int, size: int) -> np.ndarray:
+    return (
+        np.ctypeslib.as_array((ctypes.c_uint8 * size).from_address(pointer))
+        if size
+        else np.empty(0, np.uint8)
+    )
+
+
+class Memory:
+    def __init__(self, capacity: int) -> None:
+        self.capacity = min(capacity, _host_memory_bytes() // 2)
+        self.used = 0
+        self.allocations: dict[int, Allocation] = {}
+        self._table = np.zeros(addresses.MAX_REGIONS, REGION)
+        self._regions_used = addresses.FIRST_LARGE_REGION
+        self._freed: collections.deque[int] = collections.deque()
+
+    def region_table(self) -> np.ndarray:
+        return self._table.view(np.uint8)[: self._regions_used * REGION.itemsize].copy().view(REGION)
+
+    def allocate(self, size: int, space: int = addresses.GLOBAL, tracked: bool = True) -> int:
+        """Memory that starts poisoned. Unless it is `tracked`, reading it early is not reported."""
+        if size > min(addresses.MAX_REGION_BYTES, self.capacity - self.used):
+            raise OutOfMemory(
+                f"The virtual GPU cannot allocate {size / 2**30:,.2f} GiB. One array must be under 4 GiB, and all "
+                f"together at most {self.capacity / 2**30:,.2f} GiB, of which {self.used / 2**30:,.2f} is in use."
+            )
+        map_ = np.zeros(size, np.uint8) if tracked else None
+        start = self._register(np.full(size, POISON, np.uint8), map_, space, owned=True)
+        self.used += size
+        return start
+
+    def map_host_memory(self, pointer: int, size: int) -> int:
+        if size > addresses.MAX_REGION_BYTES:
+            raise OutOfMemory("The virtual GPU cannot map an array of 4 GiB or more.")
+        return self._register(host_bytes(pointer, size), None, addresses.GLOBAL, owned=False)
+
+    def _register(self, data: np.ndarray, map_: np.ndarray | None, space: int, owned: bool) -> int:
+        if len(self._freed) > (_QUARANTINE if self._regions_used < addresses.MAX_REGIONS else 0):
+            region = self._freed.popleft()
+        elif self._regions_used < addresses.MAX_REGIONS:
+            region, self._regions_used = self._regions_used, self._regions_used + 1
+        else:
+            raise OutOfMemory(f"The virtual GPU holds at most {len(self.allocations):,} arrays at once.")
+        start = addresses.middle_of(region) + (0 if owned else address_of(data) % 256)
+        self.allocations[region] = Allocation(start, data, map_, owned)
+        self._table[region] = (
+            start,
+            data.size,
+            address_of(data),
+            0 if map_ is None else address_of(map_),
+            0,
+            space,
+        )
+        return start
+
+    def free(self, address: int) -> None:
+        region = addresses.region_of(address)
+        allocation = self.allocations.pop(region)
+        self.used -= allocation.data.size * allocation.owned
+        self._table[region] = 0
+        self._freed.append(region)
+
+    def find(self, address: int) -> Allocation | None:
+        return self.allocations.get(addresses.region_of(address))
+
+    def _span(self, address: int, size: int) -> tuple[Allocation, slice]:
+        allocation = self.find(address)
+        if (
+            allocation is None
+            or not 0 <= address - allocation.start <= allocation.data.size - size
+            or size < 0
+        ):
+            raise BadAddress(f"{size:,} bytes at {address:#x} are not inside an array of the virtual GPU.")
+        return allocation, slice(address - allocation.start, address - allocation.start + size)
+
+    def read(self, address: int, size: int) -> np.ndarray:
+        """A view, not a copy."""
+        allocation, span = self._span(address, size)
+        return allocation.data[span]
+
+    def unset_bytes(self, address: int, size: int) -> np.ndarray:
+        allocation, span = self._span(address, size)
+        return np.zeros(size, bool) if allocation.map is None else allocation.map[span] != SET
+
+    def write(self, address: int, size: int, data: np.ndarray | int) -> None:
+        allocation, span = self._span(address, size)
+        allocation.data[span] = data
+        if size == allocation.data.size:
+            self.stop_tracking(address)
+        elif allocation.map is not None:
+            allocation.map[span] = SET
+
+    def copy(self, target: int, source: int, size: int) -> None:
+        """Unset bytes stay unset."""
+        (to, to_span), (origin, origin_span) = self._span(target, size), self._span(source, size)
+        if origin.map is None:
+            self.write(target, size, origin.data[origin_span])
+            return
+        to.data[to_span] = origin.data[origin_span]
+        if to.map is not None:
+            to.map[to_span] = origin.map[origin_span]
+
+    def stop_tracking(self, address: int) -> None:
+        region = addresses.region_of(address)
+        self._table["map"][region] = 0
+        self.allocations[region].map = None

@@ -1,0 +1,50 @@
+"""A module's variables in global and constant memory. They keep their values from launch to launch."""
+
+import numpy as np
+
+from warplab.gpu.addresses import SPACES
+from warplab.gpu.loading.program import Program
+from warplab.gpu.memory import Memory
+from warplab.ptx.body import plain_name
+from warplab.ptx.errors import PtxError, UnsupportedPtx
+from warplab.ptx.literals import literal_bits
+from warplab.ptx.syntax import Symbol, Variable
+
+
+class Variables:
+    def __init__(self, memory: Memory) -> None:
+        self._memory = memory
+        self.addresses: dict[str, int] = {}
+
+    def load(self, variables: list[Variable], program: Program | None = None) -> None:
+        """Allocates and initialises those that are new."""
+        new = [variable for variable in variables if variable.name not in self.addresses]
+        for variable in new:
+            if variable.linkage == "extern":
+                raise UnsupportedPtx(
+                    f"the variable `{variable.name}`, which no linked PTX defines", variable.line
+                )
+        for variable in new:
+            self.addresses[variable.name] = self._memory.allocate(variable.size, SPACES[variable.space])
+        for variable in variables:
+            # A function's address differs between kernels, so a table of them is written for each.
+            holds_code = any(
+                isinstance(value, Symbol) and value.name not in self.addresses for value in variable.values
+            )
+            if holds_code or variable in new:
+                self._initialise(variable, program.labels if program else {})
+
+    def _initialise(self, variable: Variable, labels: dict[str, int]) -> None:
+        contents = np.zeros(variable.count, f"u{variable.type.size}")
+        for position, value in enumerate(variable.values):
+            if not isinstance(value, Symbol):
+                contents[position] = literal_bits(value, variable.type, variable.line)
+            elif (address := self.addresses.get(value.name, labels.get(value.name))) is not None:
+                contents[position] = (address + value.offset) % 2**variable.type.bits
+            else:
+                raise PtxError(f"the address of `{plain_name(value.name)}` is not known here", variable.line)
+        self._memory.write(self.addresses[variable.name], variable.size, contents.view(np.uint8))
+
+    def free(self) -> None:
+        while self.addresses:
+            self._memory.free(self.addresses.popitem()[1])

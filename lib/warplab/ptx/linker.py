@@ -1,0 +1,77 @@
+"""Joins modules into one, and finds the part of it that a kernel can reach."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from warplab.ptx.errors import PtxError
+from warplab.ptx.parser import parse_module
+from warplab.ptx.syntax import Function, Instruction, Module, Operand, Symbol, leaves
+
+
+def link_modules(texts: Sequence[str]) -> Module:
+    """The first definition of a public name wins. Private names of later modules are renamed."""
+    linked = Module()
+    for number, text in enumerate(texts):
+        module = parse_module(text, number)
+        if number:
+            _hide_private_names(module, number)
+        linked.target = max(linked.target, module.target)
+        for name, function in module.functions.items():
+            if name not in linked.functions or linked.functions[name].body is None:
+                linked.functions[name] = function
+        for name, variable in module.variables.items():
+            if name not in linked.variables or linked.variables[name].linkage == "extern":
+                linked.variables[name] = variable
+    return linked
+
+
+def _hide_private_names(module: Module, number: int) -> None:
+    private = {name for name, function in module.functions.items() if not function.linkage}
+    private |= {name for name, variable in module.variables.items() if not variable.linkage}
+
+    def hidden(name: str) -> str:
+        return f"{name}@{number}" if name in private else name
+
+    def hide(operand: Operand) -> Operand:
+        return Symbol(hidden(operand.name), operand.offset) if isinstance(operand, Symbol) else operand
+
+    for function in module.functions.values():
+        function.name = hidden(function.name)
+        if function.body is not None:
+            function.body = [s.map_operands(hide) if isinstance(s, Instruction) else s for s in function.body]
+    module.functions = {function.name: function for function in module.functions.values()}
+    module.variables = {
+        hidden(name): replace(
+            variable,
+            name=hidden(name),
+            values=tuple(
+                Symbol(hidden(value.name), value.offset) if isinstance(value, Symbol) else value
+                for value in variable.values
+            ),
+        )
+        for name, variable in module.variables.items()
+    }
+
+
+def symbols_used(function: Function) -> Iterator[str]:
+    for instruction in function.instructions():
+        yield from (leaf.name for leaf in leaves(*instruction.operands) if isinstance(leaf, Symbol))
+
+
+def extract_kernel(module: Module, entry: str) -> Module:
+    """The kernel, first, with the functions and variables that it can reach."""
+    kernel = module.functions.get(entry)
+    if kernel is None or not kernel.is_kernel or kernel.body is None:
+        raise PtxError(f"there is no kernel named `{entry}`", 1)
+    part, pending = Module(module.target), [entry]
+    while pending:
+        name = pending.pop()
+        if name in module.functions and name not in part.functions:
+            part.functions[name] = module.functions[name]
+            pending.extend(symbols_used(module.functions[name]))
+        elif name in module.variables and name not in part.variables:
+            part.variables[name] = module.variables[name]
+            pending.extend(value.name for value in module.variables[name].values if isinstance(value, Symbol))
+    # The text's order is kept: it decides where shared arrays lie, and so their banks.
+    part.variables = {name: variable for name, variable in module.variables.items() if name in part.variables}
+    return part
