@@ -1,6 +1,5 @@
 """One launch: sets up the core's memory, runs it in short bursts, and hands on the events of each."""
 
-import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
@@ -11,14 +10,13 @@ from warplab.gpu.core import layout, scheduler
 from warplab.gpu.core.access import SINK_BYTES
 from warplab.gpu.core.native import address_of
 from warplab.gpu.devices import Device
+from warplab.gpu.launch import Geometry
 from warplab.gpu.loading.calls import round_up
 from warplab.gpu.loading.encoder import Parameter, fill_row
 from warplab.gpu.loading.program import Program
 from warplab.gpu.memory import Memory, host_bytes
 from warplab.gpu.printf import format_printf, read_string
 from warplab.gpu.slots import Slot
-
-Dim3 = tuple[int, int, int]
 
 DEFAULT_BUDGET = 2**27  # instructions per thread
 _BURST = 2**18  # warp instructions between returns to Python, where an interrupt can land
@@ -29,22 +27,17 @@ _MAX_PRINTED = 2**20  # characters per launch: the size of CUDA's own printf buf
 
 
 @dataclass(frozen=True)
-class Geometry:
-    grid: Dim3
-    block: Dim3
-    dynamic_shared_bytes: int = 0
+class Burst:
+    """The events of one stretch of a launch. The next burst overwrites them."""
 
-    @property
-    def threads(self) -> int:
-        return math.prod(self.block)
+    events: np.ndarray
+    kinds: int
 
-    @property
-    def warps(self) -> int:
-        return -(-self.threads // 32)
+    def has(self, *kinds: int) -> bool:
+        return any(self.kinds >> kind & 1 for kind in kinds)
 
-    @property
-    def blocks(self) -> int:
-        return math.prod(self.grid)
+    def of_kind(self, *kinds: int) -> np.ndarray:
+        return self.events[np.isin(self.events["kind"], kinds)] if self.has(*kinds) else self.events[:0]
 
 
 @dataclass(frozen=True)
@@ -195,39 +188,38 @@ class Execution:
     def instructions_run(self) -> int:
         return int(self.ops["executed"].sum())
 
-    def run(self) -> Iterator[np.ndarray]:
-        """Yields the events of each burst. The next burst overwrites them."""
+    def run(self) -> Iterator[Burst]:
         machine, outcome = self._machine, layout.NEEDS_SLOT
         while outcome != layout.DONE and self.stop is None:
             if outcome == layout.NEEDS_SLOT:
                 self._add_slot()
-            machine["fuel"], machine["event_count"] = _BURST, 0
+            machine["fuel"], machine["event_count"], machine["event_kinds"] = _BURST, 0, 0
             outcome = scheduler.run(address_of(self._state))
             if outcome == layout.HOST_CALL:
                 self._serve_host_call()
             elif outcome == layout.STUCK:
-                self.stop = Stop("stuck", int(self._slot.block["index"]), 0, 0)
+                self.stop = Stop("stuck", int(self.current_slot.block["index"]), 0, 0)
             elif outcome in (layout.SPINNING, layout.RUNAWAY):
                 self._stop("spinning" if outcome == layout.SPINNING else "runaway")
-            events = self._events[: machine["event_count"]]
+            burst = Burst(self._events[: machine["event_count"]], int(machine["event_kinds"]))
             if self.program.recursive:
-                self._stop_at_stack_overflow(events)
-            yield events
+                self._stop_at_stack_overflow(burst.of_kind(layout.FAULT))
+            yield burst
 
     @property
-    def _slot(self) -> Slot:
+    def current_slot(self) -> Slot:
         return self.slots[self._machine["current"]]
 
     def _stopped_lanes(self) -> list[int]:
         return [lane for lane in range(32) if self._machine["stop_lanes"] >> lane & 1]
 
     def _stop(self, reason: str, text: str = "") -> None:
-        block = self._slot.block
+        block = self.current_slot.block
         thread = 32 * int(block["cursor"]) + self._stopped_lanes()[0]
         self.stop = Stop(reason, int(block["index"]), thread, int(self._machine["stop_pc"]), text)
 
-    def _stop_at_stack_overflow(self, events: np.ndarray) -> None:
-        faults = events[(events["kind"] == layout.FAULT) & (events["region"] == addresses.STACK_REGION)]
+    def _stop_at_stack_overflow(self, faults: np.ndarray) -> None:
+        faults = faults[faults["region"] == addresses.STACK_REGION]
         if faults.size and self.program.instructions[faults["pc"][0]].synthetic:
             thread = 32 * int(faults["warp"][0]) + int(faults["lanes"][0]).bit_length() - 1
             self.stop = Stop("stack", int(faults["block"][0]), thread, int(faults["pc"][0]))
@@ -240,17 +232,17 @@ class Execution:
             if not 0 <= offset < region["size"]:
                 return b""
             if region["space"] == addresses.SHARED:
-                base += int(self._slot.block["shared"])
+                base += int(self.current_slot.block["shared"])
             elif region["space"] == addresses.LOCAL:
-                base += int(self._slot.warps[warp]["stack"]) + lane * self.program.stack_bytes
+                base += int(self.current_slot.warps[warp]["stack"]) + lane * self.program.stack_bytes
             return host_bytes(base + offset, min(size, int(region["size"]) - offset)).tobytes()
 
         return read
 
     def _serve_host_call(self) -> None:
-        pc, warp = int(self._machine["stop_pc"]), int(self._slot.block["cursor"])
+        pc, warp = int(self._machine["stop_pc"]), int(self.current_slot.block["cursor"])
         opcode = self.program.instructions[pc].opcode
-        first, second = (self._slot.longs(warp, row) for row in self.ops["operands"][pc, :2])
+        first, second = (self.current_slot.longs(warp, row) for row in self.ops["operands"][pc, :2])
         if opcode.startswith("warplab.printf"):
             for lane in () if self.settings.rehearsal else self._stopped_lanes():
                 if self._printed_size < _MAX_PRINTED:

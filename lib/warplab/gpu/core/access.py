@@ -105,6 +105,7 @@ def access(machine: Record, block: Record, warp: Record, op: Record, remaining: 
         result = call(op.handler, warp.registers, operands, lanes, data, address(event), map_, region.space)
         event.lanes, event.changed = lanes, result
         remaining &= ~lanes
+        machine.event_kinds |= 1 << event.kind
         if event.kind == FAULT:
             machine.event_count += 1
         elif op.flags & WRITES and region.space != LOCAL:

@@ -156,6 +156,7 @@ MACHINE = struct(
     events="i8",
     event_count="i8",
     event_limit="i8",
+    event_kinds="i8",  # a mask of the kinds among the events
     sink="i8",  # where an access that is out of bounds goes instead
     fuel="i8",
     budget="i8",

@@ -25,6 +25,7 @@ def draft_event(machine: Record, block: Record, warp: Record, kind: int, pc: int
 def emit(machine: Record, block: Record, warp: Record, kind: int, pc: int, lanes: int) -> Record:
     event = draft_event(machine, block, warp, kind, pc, lanes)
     machine.event_count += 1
+    machine.event_kinds |= 1 << kind
     return event
 
 

@@ -1,0 +1,68 @@
+"""Barriers that the threads of a block do not all reach."""
+
+import functools
+
+from warplab.findings.finding import Finding
+from warplab.findings.observer import Observer, thread_of
+from warplab.gpu.core import layout
+from warplab.gpu.core.native import Record
+from warplab.gpu.execution import Burst
+from warplab.ptx.control_flow import Graph, postorder
+
+_KINDS = layout.BARRIER_MISMATCH, layout.BARRIER_MISSED, layout.NOT_A_MEMBER
+
+
+class BarrierObserver(Observer):
+    def observe(self, burst: Burst) -> None:
+        if burst.has(*_KINDS):
+            events = burst.of_kind(*_KINDS)
+            keys = (events["detail"] * len(self.scene.execution.ops) + events["pc"]) * 16 + events["kind"]
+            events["lanes"] &= -events["lanes"]  # count each occasion once, not once per lane
+            self.tally(events, keys, self._describe)
+
+    @functools.cached_property
+    def _flow(self) -> Graph:
+        execution, flow = self.scene.execution, dict[int, list[int]]()
+        for pc, (op, instruction) in enumerate(
+            zip(execution.ops, execution.program.instructions, strict=True)
+        ):
+            ends = instruction.name in ("bra", "exit", "trap") or instruction.opcode == "warplab.jump"
+            flow[pc] = [] if ends and not instruction.guard else [pc + 1]
+            flow[pc] += [int(op["target"])] if op["kind"] == layout.BRANCH else []
+        return flow
+
+    def _went_around(self, barrier: int, store: int) -> bool:
+        """Whether a thread that made this store and exited skipped the barrier, instead of leaving before it."""
+        if store <= barrier or self.scene.own_line(store) is None:
+            return False
+        return store in postorder(self._flow, [barrier], set())
+
+    def _describe(self, event: Record) -> Finding:
+        scene, pc, detail = self.scene, int(event["pc"]), int(event["detail"])
+        thread, other = scene.thread(thread_of(event)), scene.thread(event["other"])
+        title, waits = (
+            f"Barrier divergence {scene.where(event['block'])}",
+            scene.step(pc, f"{thread} waits at"),
+        )
+        remedy = f"move {scene.words['barrier']} out of the branch or uneven loop, and guard only the work around it."
+        if event["kind"] == layout.NOT_A_MEMBER:
+            explanation = f"Its mask, {detail:#010x}, does not include its own lane."
+            remedy = "name in the mask every lane that runs this line, and no other."
+            return Finding("barrier_divergence", title, (waits,), explanation, remedy)
+        explanation = (
+            "Every thread of a block must reach the same barrier. On a GPU this may hang or lose data."
+        )
+        if event["kind"] == layout.BARRIER_MISMATCH:
+            steps = scene.step(detail, f"{other} waits at"), waits
+            return Finding("barrier_divergence", title, steps, explanation, remedy)
+        if self._went_around(pc, detail):
+            steps = waits, scene.step(detail, f"{other} skips it for")
+            return Finding("barrier_divergence", title, steps, explanation, remedy)
+        return Finding(
+            "exit_before_barrier",
+            f"Exit before a barrier {scene.where(event['block'])}",
+            (waits,),
+            f"{other.capitalize()} has already returned. The barrier does not wait for it, "
+            "but anything that it should have put in shared memory is missing.",
+            "keep every thread until the last barrier, and guard its loads and stores instead.",
+        )

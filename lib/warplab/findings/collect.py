@@ -1,0 +1,50 @@
+"""Which observers watch a launch, and which of their findings are worth the student's time."""
+
+from collections.abc import Iterable
+
+from warplab.findings.barriers import BarrierObserver
+from warplab.findings.bounds import AddressObserver, IndexObserver
+from warplab.findings.finding import Finding
+from warplab.findings.observer import Observer
+from warplab.findings.races import RaceObserver
+from warplab.findings.stops import StopObserver
+from warplab.findings.unset import UnsetObserver
+
+ALWAYS: tuple[type[Observer], ...] = (AddressObserver, StopObserver)  # a GPU would not hide these either
+CHECKS: tuple[type[Observer], ...] = (*ALWAYS, RaceObserver, UnsetObserver, BarrierObserver)
+REHEARSAL: tuple[type[Observer], ...] = (IndexObserver, StopObserver)
+
+# A finding of the first kind on a line is usually the cause of any of the others on that line.
+_CONSEQUENCES = {
+    "out_of_bounds": ("out_of_bounds", "race", "uninitialized", "negative_index"),
+    "barrier_divergence": ("exit_before_barrier",),
+    "race": ("uninitialized",),
+}
+_ORDER = (
+    "wrong_argument",
+    "out_of_bounds",
+    "misaligned",
+    "barrier_divergence",
+    "deadlock",
+    "runaway",
+    "race",
+)
+
+
+def root_causes(findings: Iterable[Finding]) -> list[Finding]:
+    """Errors first, less those that only follow from another."""
+
+    def rank(finding: Finding) -> tuple[bool, int]:
+        return finding.severity != "error", _ORDER.index(finding.kind) if finding.kind in _ORDER else len(
+            _ORDER
+        )
+
+    def explains(cause: Finding, effect: Finding) -> bool:
+        places = [{(step.line, step.source) for step in item.steps} for item in (cause, effect)]
+        return effect.kind in _CONSEQUENCES.get(cause.kind, ()) and not places[0].isdisjoint(places[1])
+
+    kept: list[Finding] = []
+    for finding in sorted(findings, key=rank):
+        if not any(explains(cause, finding) for cause in kept):
+            kept.append(finding)
+    return kept

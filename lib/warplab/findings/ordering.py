@@ -1,0 +1,162 @@
+"""Order that does not come from a whole block or warp meeting: fences with atomics, and partial barriers.
+
+Each such occasion is a numbered fact: "what these threads did before this clock is done". A thread
+knows a set of facts, held as the bits of an integer, and atomics carry those sets between threads.
+"""
+
+import functools
+import operator
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from warplab.gpu.core import layout
+from warplab.gpu.core.native import Record
+from warplab.gpu.execution import Burst
+
+
+class Access(NamedTuple):
+    block: int
+    clock: int
+    thread: int
+    pc: int
+
+
+class _Fact(NamedTuple):
+    number: int
+    clock: int
+    threads: int  # a mask over the block
+    barrier_clock: int  # the whole block is done up to here
+    warp: int
+    sync_clock: int  # and this warp up to here
+    block_scope: bool
+
+
+@dataclass
+class _Thread:
+    known: int = 0
+    seen: int = 0  # read by an atomic; known from the next fence or barrier on
+    released: int = 0  # what its atomics hand on
+
+
+def _members(mask: int) -> Iterable[int]:
+    while mask:
+        yield (mask & -mask).bit_length() - 1
+        mask &= mask - 1
+
+
+def _union(sets: Iterable[int]) -> int:
+    return functools.reduce(operator.or_, sets, 0)
+
+
+class Ordering:
+    def __init__(self, ops: np.ndarray, shared_regions: range) -> None:
+        self._flags, self._shared_regions = ops["flags"], shared_regions
+        self._facts: dict[int, list[_Fact]] = defaultdict(list)
+        self._fact_count = 0
+        self._slots: dict[int, tuple[int, dict[int, _Thread]]] = {}
+        self._locations: dict[tuple[int, int, int], int] = {}
+        self.active = False
+
+    def relevant_positions(self, burst: Burst) -> np.ndarray:
+        """The events that `apply` must see. Most kernels have none."""
+        if not self.active and not burst.has(layout.FENCE, layout.BARRIER, layout.MEETING):
+            return np.empty(0, int)
+        kinds = burst.events["kind"]
+        meetings, fences = (kinds == layout.BARRIER) | (kinds == layout.MEETING), kinds == layout.FENCE
+        self.active = self.active or bool(fences.any() or not burst.events["other"][meetings].all())
+        if not self.active:
+            return np.empty(0, int)
+        strong = (kinds == layout.ACCESS) & (self._flags[burst.events["pc"]] & layout.STRONG != 0)
+        return np.flatnonzero(meetings | fences | strong)
+
+    def _threads(self, slot: int, block: int) -> dict[int, _Thread]:
+        if slot not in self._slots or self._slots[slot][0] != block:
+            self._slots[slot] = block, defaultdict(_Thread)
+            if len(self._slots) == 1 and not self._locations:  # no earlier fact can be known to anyone now
+                self._facts.clear()
+                self._fact_count = 0
+        return self._slots[slot][1]
+
+    def _new_fact(self, event: Record, threads: int, block_scope: bool) -> int:
+        clocks = (
+            int(event["clock"]),
+            threads,
+            int(event["barrier_clock"]),
+            int(event["warp"]),
+            int(event["sync_clock"]),
+        )
+        self._facts[int(event["block"])].append(_Fact(self._fact_count, *clocks, block_scope))
+        self._fact_count += 1
+        return 1 << self._fact_count - 1
+
+    def apply(self, event: Record) -> None:
+        threads, kind = self._threads(int(event["slot"]), int(event["block"])), event["kind"]
+        mask = int(event["lanes"]) << 32 * int(event["warp"])
+        if kind == layout.ACCESS:
+            self._exchange(event, threads)
+        elif kind == layout.FENCE:
+            self._fence(event, mask, [threads[number] for number in _members(mask)])
+        else:
+            if kind == layout.BARRIER:
+                mask = _union(layout.ALL_LANES << 32 * warp for warp in _members(int(event["detail"])))
+            self._meet(event, mask, threads)
+
+    def _fence(self, event: Record, mask: int, party: list[_Thread]) -> None:
+        flags = int(self._flags[event["pc"]])
+        fact = self._new_fact(event, mask, bool(flags & layout.BLOCK_SCOPE)) if flags & layout.RELEASES else 0
+        for thread in party:
+            if flags & layout.ACQUIRES:
+                thread.known, thread.seen = thread.known | thread.seen, 0
+            if fact:
+                thread.released = thread.known | fact
+
+    def _meet(self, event: Record, mask: int, threads: dict[int, _Thread]) -> None:
+        present = [thread for number, thread in threads.items() if mask >> number & 1]
+        known, seen, released = (
+            _union({id(value): value for thread in present if (value := getattr(thread, name))}.values())
+            for name in ("known", "seen", "released")
+        )
+        if (
+            event["kind"] == layout.BARRIER
+        ):  # NVIDIA's own last-block reduction has no other fence on this side
+            known, seen = known | seen, 0
+        if not event["other"]:
+            known |= self._new_fact(event, mask, block_scope=False)
+        if known or seen or released:
+            for number in _members(mask):
+                threads[number] = _Thread(known, seen, released)
+
+    def _exchange(self, event: Record, threads: dict[int, _Thread]) -> None:
+        flags, region, first = int(self._flags[event["pc"]]), int(event["region"]), 32 * int(event["warp"])
+        owner = int(event["block"]) if region in self._shared_regions else -1
+        offsets, writers = (
+            event["offsets"].tolist(),
+            int(event["changed"] if flags & layout.READS else event["lanes"]),
+        )
+        for lane in _members(int(event["lanes"])):
+            location = owner, region, offsets[lane]
+            carried = self._locations.get(location, 0)
+            if carried and flags & layout.READS:
+                threads[first + lane].seen |= carried
+            if flags & layout.WRITES and writers >> lane & 1 and first + lane in threads:
+                if released := threads[first + lane].released:
+                    self._locations[location] = carried | released
+
+    def orders(self, earlier: Access, later: Access, slot: int) -> bool:
+        thread = self._threads(slot, later.block).get(later.thread)
+        for fact in reversed(self._facts.get(earlier.block, ())) if thread and thread.known else ():
+            if fact.clock <= earlier.clock:
+                break
+            covers = (
+                fact.threads >> earlier.thread & 1
+                or earlier.clock < fact.barrier_clock
+                or (earlier.thread // 32 == fact.warp and earlier.clock < fact.sync_clock)
+            )
+            reaches = earlier.block == later.block or not fact.block_scope
+            if covers and reaches and thread and thread.known >> fact.number & 1:
+                return True
+        return False

@@ -1,0 +1,186 @@
+"""The compiled half of race detection: finds accesses that no barrier puts in order.
+
+Each cell of memory remembers its last plain write, two reads and two atomic writes. An access is a
+stamp: block, clock, thread and op, packed in that order. Two of a kind are enough, provided they are
+the two furthest apart: whatever thread comes next, it is unordered with one if it is with any.
+"""
+
+from warplab.gpu.addresses import FIRST_SHARED_REGION, GLOBAL, SHARED
+from warplab.gpu.core.layout import ACCESS, COPY_LANDED, STRONG, WRITES, event_at, op_at, region_at
+from warplab.gpu.core.native import Record, entry, first_lane, helper, longs_at, record_accessor, struct
+
+THREAD_BITS = 10
+PLANES = 5
+_WRITE, _READS, _ATOMICS = 0, 1, 3  # the reads and the atomics take two planes each
+
+SCANNED, NEEDS_SHADOW, FULL = range(3)
+MAX_CONFLICTS_PER_EVENT = 32 * 16 * PLANES
+
+SCAN = struct(
+    events="i8",
+    event_count="i8",
+    position="i8",
+    ops="i8",
+    regions="i8",
+    region_count="i8",
+    shared_count="i8",
+    shadows="i8",  # one per region, then one per slot and shared array
+    wanted_shadow="i8",
+    wanted_shift="i8",
+    conflicts="i8",
+    conflict_count="i8",
+    conflict_limit="i8",
+    thread_shift="i8",
+    clock_shift="i8",
+    block_shift="i8",
+    # Of the event in hand. The stamps from `floor` up to `horizon` are ordered before it by a barrier.
+    floor="i8",
+    horizon="i8",
+    sync_clock="i8",
+    grid_clock="i8",
+)
+SHADOW = struct(cells="i8", count="i8", shift="i8", has_atomics="i8", quiet_phase="i8", busy_phase="i8")
+CONFLICT = struct(event="i8", offset="i8", earlier="i8", later="i8")
+
+_scan_at, _shadow_at, _conflict_at = map(record_accessor, (SCAN, SHADOW, CONFLICT))
+
+
+@helper
+def _distance(scan: Record, a: int, b: int) -> int:
+    """0 for one thread, 1 for one warp, 2 for one block, else 3."""
+    threads = (a ^ b) >> scan.thread_shift & (1 << THREAD_BITS) - 1
+    return 3 if (a ^ b) >> scan.block_shift else 2 if threads >> 5 else 1 if threads else 0
+
+
+@helper
+def _ordered(scan: Record, earlier: int, later: int) -> bool:
+    if earlier == 0 or scan.floor <= earlier < scan.horizon:
+        return True
+    distance = _distance(scan, earlier, later)
+    clock = (earlier & (1 << scan.block_shift) - 1) >> scan.clock_shift
+    return distance == 0 or clock < (scan.sync_clock if distance == 1 else scan.grid_clock)
+
+
+@helper
+def _check(scan: Record, earlier: int, later: int, strong: int, offset: int) -> None:
+    if (
+        not _ordered(scan, earlier, later)
+        and not strong & op_at(scan.ops, earlier & (1 << scan.thread_shift) - 1).flags
+    ):
+        conflict = _conflict_at(scan.conflicts, scan.conflict_count)
+        conflict.event, conflict.offset, conflict.earlier, conflict.later = (
+            scan.position,
+            offset,
+            earlier,
+            later,
+        )
+        scan.conflict_count += 1
+
+
+@helper
+def _remember(scan: Record, first: int, second: int, stamp: int) -> None:
+    one, other = longs_at(first), longs_at(second)
+    if _ordered(scan, one[0], stamp):
+        one[0] = stamp
+    elif _ordered(scan, other[0], stamp) or _distance(scan, one[0], stamp) > _distance(
+        scan, one[0], other[0]
+    ):
+        other[0] = stamp
+
+
+@helper
+def _visit(scan: Record, shadow: Record, offset: int, stamp: int, flags: int, changed: int) -> None:
+    cell, plane, strong = shadow.cells + 8 * (offset >> shadow.shift), 8 * shadow.count, flags & STRONG
+    # Threads that store the same value, as to a flag, agree whichever comes last.
+    if changed or strong or not flags & WRITES:
+        _check(scan, longs_at(cell)[0], stamp, strong, offset)
+    first = _READS if flags & WRITES else _ATOMICS
+    for index in range(first, PLANES if shadow.has_atomics and not strong else _ATOMICS):
+        earlier = longs_at(cell + index * plane)
+        if earlier[0]:
+            _check(scan, earlier[0], stamp, strong, offset)
+            if flags & WRITES and not strong:
+                earlier[0] = 0
+    if flags & WRITES and not strong:
+        longs_at(cell)[_WRITE] = stamp
+    else:
+        own = cell + plane * (_ATOMICS if flags & WRITES else _READS)
+        _remember(scan, own, own + plane, stamp)
+
+
+@helper
+def _is_quiet(scan: Record, shadow: Record, event: Record) -> bool:
+    """Whether no thread writes this shared array between the barriers around this read.
+
+    Such reads are most of a tiled kernel, and cannot race with anything.
+    """
+    if scan.horizon + 1 not in (shadow.quiet_phase, shadow.busy_phase):
+        shadow.busy_phase = scan.horizon + 1
+        for position in range(scan.position + 1, scan.event_count):
+            later = event_at(scan.events, position)
+            if later.slot != event.slot:
+                continue
+            if later.block != event.block or later.barrier_clock != event.barrier_clock:
+                shadow.quiet_phase = scan.horizon + 1
+                break
+            if (
+                later.kind <= COPY_LANDED
+                and later.region == event.region
+                and op_at(scan.ops, later.pc).flags & WRITES
+            ):
+                break
+    return shadow.quiet_phase == scan.horizon + 1
+
+
+@helper
+def _scan_event(scan: Record, event: Record) -> int:
+    region, op = region_at(scan.regions, event.region), op_at(scan.ops, event.pc)
+    if region.space != GLOBAL and region.space != SHARED:
+        return SCANNED
+    index, last_clock = event.region + 0, (1 << scan.block_shift - scan.clock_shift) - 1
+    scan.floor = event.block << scan.block_shift
+    scan.horizon = scan.floor + (min(event.barrier_clock, last_clock + 1) << scan.clock_shift)
+    stamp = scan.floor | min(event.clock, last_clock) << scan.clock_shift | event.pc
+    if region.space == SHARED:
+        index = scan.region_count + event.slot * scan.shared_count + event.region - FIRST_SHARED_REGION
+        scan.floor = 0  # what earlier blocks left in this slot does not count
+    shadow = _shadow_at(scan.shadows, index)
+    if op.flags & WRITES:
+        shadow.busy_phase = scan.horizon + 1
+    elif region.space == SHARED and _is_quiet(scan, shadow, event):
+        return SCANNED
+    shift = first_lane(op.width // op.count | region.start)
+    if not shadow.cells or shadow.shift > shift:
+        scan.wanted_shadow, scan.wanted_shift = index, shift
+        return NEEDS_SHADOW
+    shadow.has_atomics |= op.flags & (WRITES | STRONG) == WRITES | STRONG
+    scan.sync_clock, scan.grid_clock = event.sync_clock, event.grid_clock
+    lanes = event.lanes + 0
+    while lanes:
+        lane = first_lane(lanes)
+        lanes &= lanes - 1
+        own = stamp | (32 * event.warp + lane) << scan.thread_shift
+        for part in range(op.width >> shadow.shift):
+            _visit(
+                scan,
+                shadow,
+                event.offsets[lane] + (part << shadow.shift),
+                own,
+                op.flags,
+                event.changed >> lane & 1,
+            )
+    return SCANNED
+
+
+@entry(int)
+def scan_events(scan_address: int) -> int:
+    """Goes on from `position` until the events end, a shadow is needed, or the conflicts fill their array."""
+    scan = _scan_at(scan_address, 0)
+    while scan.position < scan.event_count:
+        if scan.conflict_count > scan.conflict_limit:
+            return FULL
+        event = event_at(scan.events, scan.position)
+        if event.kind in (ACCESS, COPY_LANDED) and _scan_event(scan, event) == NEEDS_SHADOW:
+            return NEEDS_SHADOW
+        scan.position += 1
+    return SCANNED

@@ -1,0 +1,159 @@
+"""Races: two accesses to one place, one of them a write, that nothing puts in order."""
+
+import mmap
+
+import numpy as np
+
+from warplab.findings import race_scan
+from warplab.findings.finding import Finding
+from warplab.findings.observer import Observer
+from warplab.findings.ordering import Access, Ordering
+from warplab.findings.scene import Scene
+from warplab.gpu.addresses import FIRST_SHARED_REGION
+from warplab.gpu.core.native import address_of
+from warplab.gpu.execution import Burst
+
+_CONFLICTS_PER_SCAN = 8192
+_MAX_BLOCK_BITS = 30
+
+
+def _sparse_zeros(planes: int, count: int) -> np.ndarray:
+    """Only the pages that are written take memory: most arrays use one or two of the planes."""
+    flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | getattr(mmap, "MAP_NORESERVE", 0x4000)
+    return np.frombuffer(mmap.mmap(-1, 8 * planes * count, flags), np.int64).reshape(planes, count)
+
+
+class RaceObserver(Observer):
+    def __init__(self, scene: Scene) -> None:
+        super().__init__(scene)
+        execution = scene.execution
+        shared_count = len(execution.program.shared_arrays)
+        self._ordering = Ordering(
+            execution.ops, range(FIRST_SHARED_REGION, FIRST_SHARED_REGION + shared_count)
+        )
+        self._shadows = np.zeros(
+            execution.regions.size + execution.slot_limit * shared_count, race_scan.SHADOW
+        )
+        self._cells: dict[int, np.ndarray] = {}
+        self._conflicts = np.empty(
+            _CONFLICTS_PER_SCAN + race_scan.MAX_CONFLICTS_PER_EVENT + 1, race_scan.CONFLICT
+        )
+        self._thread_shift = execution.ops.size.bit_length()
+        self._clock_shift = self._thread_shift + race_scan.THREAD_BITS
+        self._block_shift = 62 - min(scene.geometry.blocks.bit_length(), _MAX_BLOCK_BITS)
+        self._state = np.zeros(1, race_scan.SCAN)
+        self._scan = scan = self._state[0]
+        scan["ops"], scan["regions"] = address_of(execution.ops), address_of(execution.regions)
+        scan["region_count"], scan["shared_count"] = execution.regions.size, shared_count
+        scan["shadows"], scan["conflicts"] = address_of(self._shadows), address_of(self._conflicts)
+        scan["conflict_limit"], scan["thread_shift"] = _CONFLICTS_PER_SCAN, self._thread_shift
+        scan["clock_shift"], scan["block_shift"] = self._clock_shift, self._block_shift
+
+    def observe(self, burst: Burst) -> None:
+        scan, events, outcome = self._scan, burst.events, race_scan.FULL
+        scan["events"], scan["event_count"], scan["position"] = address_of(events), events.size, 0
+        pending = self._ordering.relevant_positions(burst).tolist()[::-1]
+
+        def catch_up(position: int) -> None:
+            while pending and pending[-1] < position:
+                self._ordering.apply(events[pending.pop()])
+
+        while outcome != race_scan.SCANNED:
+            scan["conflict_count"] = 0
+            outcome = race_scan.scan_events(address_of(self._state))
+            conflicts = self._conflicts[: scan["conflict_count"]]
+            if self._ordering.active:
+                racing = np.ones(conflicts.size, bool)
+                for row, (position, _, earlier, later) in enumerate(conflicts.tolist()):
+                    catch_up(position)
+                    slot = int(events["slot"][position])
+                    racing[row] = not self._ordering.orders(self._unpack(earlier), self._unpack(later), slot)
+                conflicts = conflicts[racing]
+            if conflicts.size:
+                self._report(conflicts, events)
+            if outcome == race_scan.NEEDS_SHADOW:
+                self._refine_shadow(int(events["region"][scan["position"]]))
+        catch_up(events.size)
+
+    def _refine_shadow(self, region: int) -> None:
+        """Cells are as large as the smallest element that has been accessed."""
+        index, shift = int(self._scan["wanted_shadow"]), int(self._scan["wanted_shift"])
+        shadow = self._shadows[index]
+        cells = _sparse_zeros(
+            race_scan.PLANES, -(-int(self.scene.execution.regions["size"][region]) >> shift)
+        )
+        for plane, coarse in enumerate(self._cells.get(index, ())):
+            if coarse.any():
+                cells[plane] = coarse.repeat(1 << shadow["shift"] - shift)[: cells.shape[1]]
+        self._cells[index] = cells
+        shadow["cells"], shadow["count"], shadow["shift"] = address_of(cells), cells.shape[1], shift
+
+    def _unpack(self, stamp: int) -> Access:
+        block, rest = divmod(stamp, 1 << self._block_shift)
+        clock, rest = divmod(rest, 1 << self._clock_shift)
+        return Access(block, clock, *divmod(rest, 1 << self._thread_shift))
+
+    def _report(self, conflicts: np.ndarray, events: np.ndarray) -> None:
+        ops = 1 << self._thread_shift
+        pairs = conflicts["earlier"] % ops * ops + conflicts["later"] % ops
+        _, firsts, counts = np.unique(pairs, return_index=True, return_counts=True)
+        for first, count in sorted(zip(firsts, counts, strict=True)):
+            position, offset, earlier, later = conflicts[first].tolist()
+            finding = self._describe(
+                self._unpack(earlier), self._unpack(later), events["region"][position], offset
+            )
+            self.add(finding, int(count))
+
+    def _describe(self, earlier: Access, later: Access, region: int, offset: int) -> Finding:
+        scene, apart = self.scene, earlier.block != later.block
+
+        def who(access: Access) -> str:
+            return scene.thread(access.thread) + (f" of {scene.block(access.block)}" if apart else "")
+
+        steps = tuple(
+            scene.step(access.pc, f"{who(access)} {scene.verb(access.pc)}") for access in (earlier, later)
+        )
+        where = f"in {scene.code.name}" if apart else scene.where(later.block)
+        title = f"Race on {scene.element(region, offset, later.pc)} {where}"
+        return Finding("race", title, steps, *self._advise(earlier, later))
+
+    def _advise(self, earlier: Access, later: Access) -> tuple[str, str]:
+        scene, words = self.scene, self.scene.words
+        verbs = {scene.verb(earlier.pc), scene.verb(later.pc)}
+        lines = [scene.line(access.pc)[0] or 0 for access in (earlier, later)]
+        if self._has_polling_loop():
+            explanation = (
+                "No barrier orders these, and an atomic orders other accesses only together with fences."
+            )
+            return (
+                explanation,
+                f"{words['fence']} before the atomic that releases and after the one that acquires.",
+            )
+        if verbs == {"writes"} and lines[0] == lines[1]:
+            explanation = "Both write this element, and either may come last."
+            return (
+                explanation,
+                f"give each element to one thread, or combine the values with {words['atomic']}.",
+            )
+        if lines[0] == lines[1]:
+            explanation = "One thread may change the element while the other is using it."
+            remedy = f"{words['atomic']} if the threads share a total; otherwise write to a separate array."
+            return explanation, remedy
+        if earlier.block != later.block:
+            explanation = "Blocks run in any order, and no barrier reaches across them."
+            return explanation, "do the two steps in two kernels, launched one after the other."
+        nouns = {"reads": "read", "writes": "write", "updates": "atomic"}
+        first, second = (nouns[scene.verb(access.pc)] for access in (earlier, later))
+        # With a barrier already on the way down from the later access, the way round the loop lacks one.
+        if lines[1] < lines[0] and self._barrier_between(later.pc, earlier.pc):
+            explanation = f"No barrier separates the {first} from the {second} in the loop's next round."
+            return explanation, f"{words['barrier']} as the last step of the loop that holds both lines."
+        explanation = f"No barrier separates the {first} from the {second}, so either may come first."
+        return explanation, f"{words['barrier']} between lines {min(lines)} and {max(lines)}."
+
+    def _has_polling_loop(self) -> bool:
+        return any(item.opcode == "bra.polls" for item in self.scene.execution.program.instructions)
+
+    def _barrier_between(self, first: int, second: int) -> bool:
+        between = self.scene.execution.program.instructions[min(first, second) : max(first, second)]
+        return any(item.name in ("bar", "barrier") and "warp" not in item.opcode for item in between)

@@ -1,0 +1,150 @@
+"""Turns the machine's numbers into the student's words: lines, threads, blocks and array elements."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from warplab.findings.finding import Step
+from warplab.gpu import addresses
+from warplab.gpu.core.layout import READS, WRITES
+from warplab.gpu.execution import Execution
+from warplab.gpu.launch import PTX_SOURCE, ArrayInfo, Launch, Pointer
+from warplab.ptx.body import plain_name
+
+_MAX_SOURCE_WIDTH = 100
+_LOOK_BACK = 64
+_KINDS = {
+    addresses.SHARED: "shared array",
+    addresses.LOCAL: "local array",
+    addresses.CONST: "constant array",
+    addresses.PARAM: "parameter",
+}
+_WORDS = {
+    "numba": {
+        "barrier": "cuda.syncthreads()",
+        "warp_barrier": "cuda.syncwarp()",
+        "atomic": "cuda.atomic.add",
+        "fence": "cuda.threadfence()",
+    },
+    "cuda_c": {
+        "barrier": "__syncthreads()",
+        "warp_barrier": "__syncwarp()",
+        "atomic": "atomicAdd",
+        "fence": "__threadfence()",
+    },
+    "ptx": {
+        "barrier": "bar.sync",
+        "warp_barrier": "bar.warp.sync",
+        "atomic": "atom.add",
+        "fence": "membar.gl",
+    },
+}
+
+
+@dataclass(frozen=True)
+class Element:
+    kind: str  # "array", "shared array" and so on
+    name: str
+    index: tuple[int, ...]
+    shape: tuple[int, ...]
+
+    def __str__(self) -> str:
+        return (
+            f"{self.kind} `{self.name}[{', '.join(map(str, self.index))}]`" if self.name else f"a {self.kind}"
+        )
+
+
+def _coordinates(number: int, shape: Sequence[int]) -> str:
+    x, y, z = number % shape[0], number // shape[0] % shape[1], number // (shape[0] * shape[1])
+    return str((x, y, z) if shape[2] > 1 else (x, y) if shape[1] > 1 else x)
+
+
+def _demangle(symbol: str) -> str:
+    """The last name in a C++ symbol: `_ZZ6matmulPfE4tile` is the function's variable `tile`."""
+    if not symbol.startswith("_Z"):
+        return symbol
+    match = re.search(r".*E(\d+)(\w+)|_ZL?(\d+)(\w+)", symbol)
+    length, rest = [group for group in match.groups() if group] if match else (len(symbol), symbol)
+    return rest[: int(length)]
+
+
+def _index_of(offset: int, array: ArrayInfo) -> tuple[int, ...]:
+    index = [0] * len(array.shape)
+    axes = sorted(zip(array.strides, range(len(index)), strict=False), reverse=True)
+    for stride, axis in axes:
+        if stride > 0:
+            index[axis], offset = divmod(offset, stride)
+        elif stride < 0:
+            index[axis], offset = offset // stride, 0
+    return tuple(index)
+
+
+class Scene:
+    def __init__(self, launch: Launch, execution: Execution, variables: dict[str, int]) -> None:
+        self.code, self.geometry, self.execution = launch.code, launch.geometry, execution
+        self.words = _WORDS[launch.code.language]
+        self._arguments = [item for item in launch.arguments if isinstance(item, Pointer)]
+        self._variables = variables
+
+    def thread(self, number: int) -> str:
+        return f"thread {_coordinates(int(number), self.geometry.block)}"
+
+    def block(self, number: int) -> str:
+        return f"block {_coordinates(int(number), self.geometry.grid)}"
+
+    def where(self, block: int) -> str:
+        return f"in {self.code.name}, {self.block(block)}"
+
+    def verb(self, pc: int) -> str:
+        access = self.execution.ops["flags"][pc] & (READS | WRITES)
+        return "reads" if access == READS else "writes" if access == WRITES else "updates"
+
+    def own_line(self, pc: int) -> tuple[int, str] | None:
+        """The innermost line of the user's behind an op. The compiler gives none to code that it merged."""
+        instruction, sources = self.execution.program.instructions[pc], self.code.sources
+        for file, line in (*instruction.origin, (PTX_SOURCE, instruction.line)):
+            if line in sources.get(file, ()):
+                return line, sources[file][line].strip()[:_MAX_SOURCE_WIDTH]
+        return None
+
+    def line(self, pc: int) -> tuple[int | None, str]:
+        nearby = (self.own_line(earlier) for earlier in range(int(pc), max(0, int(pc) - _LOOK_BACK), -1))
+        return next(filter(None, nearby), (None, ""))
+
+    def step(self, pc: int, action: str) -> Step:
+        line, source = self.line(pc)
+        return Step(line, action, source)
+
+    def _known_array(self, region: int, offset: int, pc: int) -> tuple[ArrayInfo | None, int]:
+        """The array that the student would say lies there, and the offset from its first element."""
+        address = int(self.execution.regions["start"][region]) + offset
+        candidates = [
+            (pointer.array, address - pointer.address)
+            for pointer in self._arguments
+            if pointer.array and addresses.region_of(pointer.address) == region
+        ]
+        source = self.line(pc)[1]
+        # Two arguments may be views of one allocation: prefer the one that the line names.
+        candidates.sort(key=lambda item: (f"{item[0].name}[" not in source, item[1] < 0, abs(item[1])))
+        return candidates[0] if candidates else (None, offset)
+
+    def element(self, region: int, offset: int, pc: int) -> Element:
+        region, offset, execution = int(region), int(offset), self.execution
+        space, size = int(execution.regions["space"][region]), int(execution.regions["size"][region])
+        array, offset = self._known_array(region, offset, pc)
+        if space == addresses.SHARED:
+            symbol = plain_name(execution.program.shared_arrays[region - addresses.FIRST_SHARED_REGION].name)
+            array = self.code.shared_arrays.get(symbol)
+        else:
+            symbol = next(
+                (name for name, at in self._variables.items() if addresses.region_of(at) == region), ""
+            )
+        if array is None or not all(array.shape):  # dynamic shared memory has no shape of its own
+            op = execution.ops[pc]
+            itemsize = max(1, array.itemsize if array else int(op["width"]) // max(1, int(op["count"])))
+            name = array.name if array else _demangle(plain_name(symbol))
+            array = ArrayInfo(
+                "" if name.startswith("_cudapy") else name, (size // itemsize,), (itemsize,), itemsize
+            )
+        kind = _KINDS.get(space, "array" if array.name else "device array")
+        return Element(kind, array.name, _index_of(offset, array), array.shape)

@@ -1,0 +1,70 @@
+"""Launches that could not finish."""
+
+from collections.abc import Iterator
+
+from warplab.findings.finding import Finding, Step
+from warplab.findings.observer import Observer
+from warplab.gpu.execution import Burst, Stop
+
+_MAX_WAITING_PLACES = 4
+
+
+class StopObserver(Observer):
+    def observe(self, burst: Burst) -> None:
+        if stop := self.scene.execution.stop:
+            self.add(self._describe(stop), 1)
+
+    def _waiting_places(self) -> Iterator[Step]:
+        seen = set()
+        for warp in self.scene.execution.current_slot.warps:
+            for lane in range(32):
+                # A lane at the grid's barrier already points past it.
+                pc = int(warp["lane_pc"][lane] - (warp["at_grid"] >> lane & 1))
+                if warp["live"] >> lane & 1 and pc not in seen and len(seen) < _MAX_WAITING_PLACES:
+                    seen.add(pc)
+                    yield self.scene.step(pc, f"{self.scene.thread(32 * warp['index'] + lane)} waits at")
+
+    def _describe(self, stop: Stop) -> Finding:
+        scene = self.scene
+        where, thread = scene.where(stop.block), scene.thread(stop.thread)
+        if stop.reason == "stuck":
+            return Finding(
+                "deadlock",
+                f"Deadlock {where}",
+                tuple(self._waiting_places()),
+                "Each thread waits for others that will never come.",
+                "make all the threads that a barrier or a mask names reach it.",
+            )
+        if stop.reason == "spinning":
+            return Finding(
+                "deadlock",
+                f"Deadlock {where}",
+                (scene.step(stop.pc, f"{thread} spins at"),),
+                "It waits for a value that no running thread changes. "
+                f"At most {scene.execution.slot_limit:,} blocks of this launch run at once.",
+                "release every lock that is taken, and do not wait for a block that may not have started.",
+            )
+        if stop.reason == "runaway":
+            return Finding(
+                "runaway",
+                f"Endless loop {where}",
+                (scene.step(stop.pc, f"{thread} is still at"),),
+                f"It was stopped after {scene.execution.settings.budget:,} instructions.",
+                "check that the loop moves towards its end in every thread. If it does, spread it over more threads.",
+            )
+        steps = (scene.step(stop.pc, f"{thread} stops at"),)
+        if stop.reason == "stack":
+            explanation = "The calls went deeper than the thread's stack allows."
+            return Finding(
+                "out_of_bounds",
+                f"Stack overflow {where}",
+                steps,
+                explanation,
+                "recurse less deeply, or loop.",
+            )
+        explanation = (
+            f"The assertion `{stop.text[:200]}` failed." if stop.reason == "assert" else "It ran a trap."
+        )
+        return Finding(
+            "trap", f"Kernel stopped {where}", steps, explanation, "look at the values that lead here."
+        )

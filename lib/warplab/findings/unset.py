@@ -1,0 +1,53 @@
+"""Values that were never set, where they came to matter."""
+
+from warplab.findings.finding import Finding
+from warplab.findings.observer import Observer, thread_of
+from warplab.gpu import addresses
+from warplab.gpu.core.layout import BRANCH, READS, UNSET_USED, WRITES
+from warplab.gpu.core.native import Record
+from warplab.gpu.execution import Burst
+
+_SHARED = (
+    "Shared memory does not start at zero, and nothing had written this element.",
+    "give it a value first, such as 0 for a sum, also in the threads that have no data to load.",
+)
+_LOCAL = "A local array does not start at zero.", "fill the array before you read it."
+_GLOBAL = (
+    "Device memory does not start at zero, and nothing had written this element.",
+    "write the element before you read it: add up in a local variable, or fill the array first.",
+)
+_IN_FLIGHT = " A copy by cp.async counts only once it has been waited for."
+
+
+class UnsetObserver(Observer):
+    def observe(self, burst: Burst) -> None:
+        if burst.has(UNSET_USED):
+            events = burst.of_kind(UNSET_USED)
+            self.tally(
+                events, events["detail"] >> addresses.REGION_BITS + addresses.OFFSET_BITS, self._describe
+            )
+
+    def _use(self, pc: int) -> str:
+        op = self.scene.execution.ops[pc]
+        if op["flags"] & WRITES:
+            return "writes with it"
+        return "indexes with it" if op["flags"] & READS and op["kind"] != BRANCH else "decides by it"
+
+    def _describe(self, event: Record) -> Finding:
+        scene, pc = self.scene, int(event["pc"])
+        source_pc, region, offset = addresses.unpack_origin(int(event["detail"]))
+        steps = [scene.step(source_pc, "the value is read")]
+        use = scene.step(pc, f"{scene.thread(thread_of(event))} {self._use(pc)}")
+        steps = [use] if (use.line, use.source) == (steps[0].line, steps[0].source) else [*steps, use]
+        if region == 0:
+            subject = f"a shuffle with lane {offset}"
+            explanation = f"Lane {offset} had exited or was not in the mask, so it had no value to give."
+            remedy = "let every lane take part, giving a neutral value such as 0 if it has no data."
+        else:
+            subject = str(scene.element(region, offset, source_pc))
+            space = scene.execution.regions["space"][region]
+            explanation, remedy = {addresses.SHARED: _SHARED, addresses.LOCAL: _LOCAL}.get(space, _GLOBAL)
+            if space == addresses.SHARED and scene.execution.program.copies_asynchronously:
+                explanation += _IN_FLIGHT
+        title = f"Unset value from {subject} {scene.where(event['block'])}"
+        return Finding("uninitialized", title, tuple(steps), explanation, remedy)

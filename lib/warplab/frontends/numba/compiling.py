@@ -1,0 +1,149 @@
+"""From one of Numba's code libraries to `Code`, and the module and function that Numba expects to get."""
+
+import functools
+import itertools
+import weakref
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numba.cuda
+from cuda.bindings import driver as binding
+from numba.cuda import codegen, config, dispatcher
+from numba.cuda.cudadrv import devices, driver, nvvm
+
+from warplab.frontends import nvrtc
+from warplab.frontends.numba import annotations, compile_errors
+from warplab.frontends.numba.frozen_globals import freeze_globals
+from warplab.frontends.numba.patching import Patch
+from warplab.frontends.user_code import source_lines
+from warplab.gpu.devices import Device
+from warplab.gpu.launch import Code
+from warplab.gpu.loading.program import link, load_program
+from warplab.perf.occupancy import max_threads_per_block
+from warplab.ptx.errors import UnsupportedPtx
+from warplab.runtime.backend import Backend
+from warplab.runtime.limits import registers_of
+
+module_numbers = itertools.count(1)
+_compile_cuda = dispatcher.compile_cuda
+
+
+def _compile_with_lines(function: Any, *arguments: Any, **options: Any) -> Any:
+    """Line information changes no instruction, and every message needs it."""
+    options["lineinfo"] = options.get("lineinfo") or not options.get("debug")
+    try:
+        result = _compile_cuda(function, *arguments, **options)
+    except Exception as error:
+        compile_errors.explain(error)
+        raise
+    result.library.frozen_globals = freeze_globals(function)
+    return result
+
+
+def _include_options() -> tuple[str, ...]:
+    package = Path(codegen.__file__).parent
+    folders = [package / "include" / str(nvrtc.version()[0]), package / "memory_management"]
+    extra = filter(None, str(getattr(config, "CUDA_NVRTC_EXTRA_SEARCH_PATHS", "") or "").split(":"))
+    return ("--relocatable-device-code=true", *(f"--include-path={folder}" for folder in (*folders, *extra)))
+
+
+def _linked_ptx(item: Any, device: Device) -> str:
+    if isinstance(item, str):
+        name, kind, data = Path(item).name, Path(item).suffix[1:], Path(item).read_bytes()
+    elif isinstance(item, numba.cuda.LinkableCode):
+        name, kind, data = (
+            item.name,
+            "ptx" if isinstance(item, numba.cuda.PTXSource) else item.kind,
+            item.data,
+        )
+    else:
+        raise TypeError("Expected path to file or a LinkableCode object")
+    if kind not in ("cu", "ptx"):
+        raise UnsupportedPtx(f"linking `{name}`, which is neither CUDA C++ nor PTX", 1)
+    text = data if isinstance(data, str) else data.decode()
+    return text if kind == "ptx" else nvrtc.compile_to_ptx(text, name, device.target, _include_options())[0]
+
+
+def _indexed_ptx(library: Any, modules: list[str], device: Device) -> list[str]:
+    options = {**library._nvvm_options, "arch": f"compute_{device.target}"}
+    groups = [[module] for module in modules] if "g" in options else [modules]
+    return [nvvm.compile_ir(group, **options).decode().strip("\0") for group in groups]
+
+
+def _describe(library: Any, device: Device) -> Code:
+    own = library.get_asm_strs(cc=(*device.capability, ""))
+    linked = sorted(_linked_ptx(item, device) for item in library._linking_files)
+    texts = (*own, *linked)
+    modules, sites = annotations.with_index_checks(library.llvm_strs)
+    functions = link(texts).functions.values()
+    return Code(
+        name=library.name.rpartition(".")[2][:200],
+        entry=library._entry_name,
+        language="numba",
+        ptx=texts,
+        indexed_ptx=(*_indexed_ptx(library, modules, device), *linked) if sites else (),
+        index_sites=tuple(sites),
+        shared_arrays=annotations.shared_arrays(modules),
+        sources=source_lines(
+            [place for function in functions for item in function.instructions() for place in item.origin]
+            + annotations.indexed_lines(library.llvm_strs)
+        ),
+        max_registers=library._max_registers or 0,
+    )
+
+
+class VirtualFunction:
+    """Stands for Numba's function, its module and its kernel object, all in one."""
+
+    initialized = True
+
+    def __init__(self, library: Any, backend: Backend) -> None:
+        if library._setup_functions or library._teardown_functions:
+            raise UnsupportedPtx("linked code with set-up or tear-down callbacks", 1)
+        self.name, self.number = library._entry_name, next(module_numbers)
+        self.code = _describe(library, backend.device)
+        libraries = (library, *library.linking_libraries)
+        self.frozen_globals = [item for part in libraries for item in getattr(part, "frozen_globals", ())]
+        self._backend, self._device = backend, backend.device
+        weakref.finalize(self, backend.unload, self.number)
+
+    module = kernel = property(lambda self: self)
+
+    @functools.cached_property
+    def attrs(self) -> Any:
+        program, registers = load_program(self.code.ptx, self.name), registers_of(self.code, self._device)
+        return driver.FuncAttr(
+            regs=registers,
+            shared=program.static_shared_bytes,
+            local=program.stack_bytes,
+            const=sum(variable.size for variable in program.variables if variable.space == "const"),
+            maxthreads=min(max_threads_per_block(registers), program.kernel.max_threads or 1024),
+        )
+
+    def get_global_symbol(self, name: str) -> tuple[Any, int]:
+        address, size = self._backend.variable(self.code, self.number, name)
+        return driver.MemoryPointer(devices.get_context(), binding.CUdeviceptr(address), size), size
+
+    def set_shared_memory_carveout(self, *_: Any, **__: Any) -> None:
+        """The time model has no cache for this to change."""
+
+    cache_config = set_shared_memory_carveout
+
+
+def compile_patches(backend: Backend) -> Iterator[Patch]:
+    # Kept apart from Numba's own cache of functions, which belongs to the real GPU if there is one.
+    functions: weakref.WeakKeyDictionary[Any, dict[str, VirtualFunction]] = weakref.WeakKeyDictionary()
+
+    def get_function(library: Any) -> VirtualFunction:
+        if library._entry_name is None:
+            raise RuntimeError("Missing entry_name - are you trying to get the cufunc for a device function?")
+        by_device = functions.setdefault(library, {})
+        if backend.device.name not in by_device:
+            by_device[backend.device.name] = VirtualFunction(library, backend)
+        return by_device[backend.device.name]
+
+    yield codegen.CUDACodeLibrary, "get_cufunc", get_function
+    yield dispatcher, "compile_cuda", _compile_with_lines
+    yield dispatcher, "missing_launch_config_msg", compile_errors.MISSING_LAUNCH_CONFIGURATION
+    yield from annotations.annotation_patches()

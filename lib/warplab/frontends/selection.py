@@ -1,0 +1,65 @@
+"""Chooses the GPU that plain launches run on."""
+
+from contextlib import ExitStack
+
+from warplab.frontends.numba import session
+from warplab.gpu.devices import DEVICES, Device, device_named
+from warplab.runtime.virtual import VirtualGpu
+
+_attachment = ExitStack()
+_virtual: VirtualGpu | None = None  # kept while a real GPU is in use, so that its arrays outlive that
+_real_gpu: list[str | None] = []  # looked for once, before anything is attached
+
+
+class Banner(str):
+    """Shows itself without quotes at the end of a cell."""
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+def virtual_gpu(device: Device, checks: bool = True) -> VirtualGpu:
+    """Attaches the process's one virtual GPU, set up as this device."""
+    global _virtual
+    _real_gpu_name()
+    _virtual = _virtual or VirtualGpu(device, checks)
+    _virtual.configure(device, checks)
+    if session.attached_backend() is None:
+        session.forget_launch_configurations()
+        _attachment.enter_context(session.attached(_virtual))
+    return _virtual
+
+
+def _real_gpu_name() -> str | None:
+    if not _real_gpu and session.attached_backend() is None:
+        _real_gpu.append(session.real_gpu_name())
+    return _real_gpu[0] if _real_gpu else None
+
+
+def current_device() -> Device:
+    backend = session.attached_backend()
+    return backend.device if backend else DEVICES["t4"]
+
+
+def use(device: str = "auto", checks: bool = True) -> Banner:
+    """Chooses where kernels run, and returns a line that says so.
+
+    "auto" is the real GPU if there is one, and otherwise a virtual T4; "t4", "l4" and "a100" are virtual.
+    With `checks`, a launch on a virtual GPU raises on races, unset values and bad indices. An address
+    outside every array raises either way.
+    """
+    pinned = _virtual is not None and _virtual.pinned
+    if device == "auto" and not pinned and (name := _real_gpu_name()):
+        _attachment.close()
+        session.forget_launch_configurations()
+        session.quieten_small_grids()
+        return Banner(f"warplab: kernels run on this computer's {name}.")
+    chosen = (
+        current_device()
+        if device == "auto" and pinned
+        else device_named("t4" if device == "auto" else device)
+    )
+    virtual_gpu(chosen, checks)
+    return Banner(
+        f"warplab: kernels run on a virtual {chosen.title}, checks {'on' if checks else 'off'}. Times are modelled."
+    )

@@ -1,0 +1,50 @@
+"""Tells the user's code from that of the libraries, and finds its lines."""
+
+import functools
+import importlib.util
+import inspect
+import linecache
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from warplab.findings.finding import Step
+
+_LIBRARIES = ("numba", "numba_cuda", "numpy", "warplab")
+_USER_FOLDERS_OF_LIBRARIES = re.compile(r"/(?:tests|warplab/kernels)/")
+
+
+@functools.cache
+def _library_folders() -> tuple[str, ...]:
+    specs = filter(None, map(importlib.util.find_spec, _LIBRARIES))
+    folders = [f"{folder}/" for spec in specs for folder in spec.submodule_search_locations or ()]
+    return (*folders, str(Path(inspect.__file__).with_name("contextlib.py")), "<string>", "<frozen")
+
+
+def is_user_file(path: str) -> bool:
+    folder = next((folder for folder in _library_folders() if path.startswith(folder)), None)
+    return folder is None or bool(
+        _USER_FOLDERS_OF_LIBRARIES.search(f"/{Path(folder).name}/{path[len(folder) :]}")
+    )
+
+
+def source_line(path: str, line: int) -> str:
+    return linecache.getline(path, line).strip()
+
+
+def source_lines(places: Iterable[tuple[str, int]]) -> dict[str, dict[int, str]]:
+    sources: dict[str, dict[int, str]] = {}
+    for path, line in sorted(set(places)):
+        if line and is_user_file(path):
+            sources.setdefault(path, {})[line] = source_line(path, line)
+    return sources
+
+
+def calling_step(action: str) -> Step:
+    """The innermost line of the user's that is running now."""
+    frame = inspect.currentframe()
+    while frame and not is_user_file(frame.f_code.co_filename):
+        frame = frame.f_back
+    if frame is None:
+        return Step(None, action, "")
+    return Step(frame.f_lineno, action, source_line(frame.f_code.co_filename, frame.f_lineno))

@@ -1,0 +1,75 @@
+"""A launch as plain data, which is all that a front end hands over."""
+
+import math
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+# These types are also read from submissions, so every field states its limits.
+Long = Annotated[int, Meta(ge=-(2**62), le=2**62)]
+Size = Annotated[int, Meta(ge=0, le=2**62)]
+Dim3 = tuple[Size, Size, Size]
+Name = Annotated[str, Meta(max_length=200)]
+Texts = Annotated[tuple[str, ...], Meta(max_length=64)]
+
+PTX_SOURCE = "<ptx>"  # the file name under which hand-written PTX is its own source
+
+
+class Plain(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    pass
+
+
+class Geometry(Plain, frozen=True):
+    grid: Dim3
+    block: Dim3
+    dynamic_shared_bytes: Size = 0
+
+    @property
+    def threads(self) -> int:
+        return math.prod(self.block)
+
+    @property
+    def warps(self) -> int:
+        return -(-self.threads // 32)
+
+    @property
+    def blocks(self) -> int:
+        return math.prod(self.grid)
+
+
+class ArrayInfo(Plain, frozen=True):
+    name: Name
+    shape: Annotated[tuple[Size, ...], Meta(max_length=32)]
+    strides: Annotated[tuple[Long, ...], Meta(max_length=32)]
+    itemsize: Size
+
+
+class IndexSite(Plain, frozen=True):
+    """A place where the source indexes an array."""
+
+    array: Name
+    verb: Literal["reads", "writes", "updates"]
+
+
+class Code(Plain, frozen=True):
+    name: Name
+    entry: str
+    language: Literal["numba", "cuda_c", "ptx"]
+    ptx: Texts  # the kernel's module, then any that it links with
+    indexed_ptx: Texts = ()  # the same with an index check at each site; it is only rehearsed
+    index_sites: tuple[IndexSite, ...] = ()
+    shared_arrays: dict[str, ArrayInfo] = {}  # by symbol  # noqa: RUF012 (msgspec copies defaults)
+    sources: dict[str, dict[int, str]] = {}  # the user's lines, by file  # noqa: RUF012
+    max_registers: Size = 0
+
+
+class Pointer(Plain, frozen=True):
+    address: int
+    array: ArrayInfo | None = None
+
+
+class Launch(Plain, frozen=True):
+    code: Code
+    module: int  # launches with the same number share their module's variables
+    geometry: Geometry
+    arguments: tuple[bytes | Pointer, ...]

@@ -1,0 +1,1 @@
+"""What a launch costs: counted work, occupancy, and modelled time."""

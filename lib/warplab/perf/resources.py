@@ -1,0 +1,59 @@
+"""Asks NVIDIA's assembler whether PTX is valid, and how many registers each kernel takes."""
+
+import functools
+import os
+import re
+import subprocess
+import tempfile
+from pathlib import Path
+
+from cuda import pathfinder
+
+from warplab.ptx.errors import PtxError
+
+_TIMEOUT_SECONDS = 120
+_USAGE = re.compile(r"Compiling entry function '([^']+)'.*?Used (\d+) registers", re.DOTALL)
+_ERROR = re.compile(r"(?:line (\d+); )?(?:error|fatal) *: (.*)")
+
+
+@functools.cache
+def find_ptxas() -> str:
+    path = pathfinder.find_nvidia_binary_utility("ptxas")
+    if path is None:
+        raise FileNotFoundError("NVIDIA's assembler, ptxas, is missing. Run: pip install 'numba-cuda[cu12]'")
+    return path
+
+
+@functools.lru_cache(maxsize=128)
+def registers_by_kernel(ptx: str, target: int, max_registers: int = 0) -> dict[str, int]:
+    with tempfile.TemporaryDirectory(prefix="warplab-") as directory:
+        Path(directory, "kernel.ptx").write_text(ptx.removeprefix("\ufeff"), errors="replace")
+        command = [
+            find_ptxas(),
+            "--verbose",
+            f"--gpu-name=sm_{target}",
+            "--output-file",
+            os.devnull,
+            "kernel.ptx",
+        ]
+        # Only when it must: compiling for a later link changes the count.
+        if re.search(r"\.extern\s+(?!\.shared)", ptx):
+            command.append("--compile-only")
+        if max_registers:
+            command.append(f"--maxrregcount={max_registers}")
+        try:
+            done = subprocess.run(
+                command,
+                cwd=directory,
+                capture_output=True,
+                text=True,
+                errors="replace",
+                timeout=_TIMEOUT_SECONDS,
+            )
+        except subprocess.TimeoutExpired:
+            raise PtxError(f"NVIDIA's assembler did not finish in {_TIMEOUT_SECONDS} s", 1) from None
+    if done.returncode:
+        error = _ERROR.search(done.stderr)
+        line, reason = error.groups("1") if error else ("1", done.stderr.strip())
+        raise PtxError(f"{reason[:500]} (from NVIDIA's assembler, for sm_{target})", int(line))
+    return {name: int(count) for name, count in _USAGE.findall(done.stderr + done.stdout)}

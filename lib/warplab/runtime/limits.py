@@ -1,0 +1,87 @@
+"""The limits that a GPU puts on a launch."""
+
+from warplab.gpu import devices
+from warplab.gpu.devices import Device
+from warplab.gpu.launch import Code, Geometry
+from warplab.gpu.loading.program import Program
+from warplab.perf.occupancy import blocks_per_sm, max_threads_per_block
+from warplab.perf.resources import registers_by_kernel
+from warplab.runtime.errors import LaunchError
+
+_INVALID = "CUDA_ERROR_INVALID_VALUE"
+
+
+def registers_of(code: Code, device: Device) -> int:
+    return registers_by_kernel(code.ptx[0], device.target, code.max_registers).get(code.entry, 0)
+
+
+def check_geometry(name: str, geometry: Geometry) -> None:
+    for what, shape, limits in (
+        ("grid", geometry.grid, devices.MAX_GRID),
+        ("block", geometry.block, devices.MAX_BLOCK),
+    ):
+        if min(shape) < 1:
+            hint = " When you divide to get the number of blocks, round up." if what == "grid" else ""
+            raise LaunchError(_INVALID, f"{name} was launched with an empty {what}, {shape}.{hint}")
+        if what == "block" and geometry.threads > devices.MAX_THREADS_PER_BLOCK:
+            raise LaunchError(
+                _INVALID,
+                f"{name} was launched with {geometry.threads:,} threads per block, and the limit is "
+                f"{devices.MAX_THREADS_PER_BLOCK:,}. Use more blocks of fewer threads: kernel[blocks, threads].",
+            )
+        for axis, size, limit in zip("xyz", shape, limits, strict=True):
+            if size > limit:
+                raise LaunchError(
+                    _INVALID, f"The {what} of {name} is {size:,} along {axis}; the limit is {limit:,}."
+                )
+    if geometry.dynamic_shared_bytes < 0:
+        raise LaunchError(_INVALID, f"{name} was launched with a negative amount of shared memory.")
+
+
+def _check_memory(code: Code, program: Program, geometry: Geometry, device: Device) -> int:
+    static, dynamic = program.static_shared_bytes, geometry.dynamic_shared_bytes
+    # More than 48 KiB must be dynamic and asked for, which Numba never does.
+    limit = (
+        devices.STATIC_SHARED_LIMIT if code.language == "numba" or not dynamic else device.shared_per_block
+    )
+    if static > devices.STATIC_SHARED_LIMIT or static + dynamic > limit:
+        raise LaunchError(
+            _INVALID if dynamic else "an error from the assembler",
+            f"{code.name} needs {static + dynamic:,} bytes of shared memory per block, and the limit is "
+            f"{limit:,}. Use smaller tiles.",
+        )
+    constant = sum(variable.size for variable in program.variables if variable.space == "const")
+    if constant > devices.CONSTANT_LIMIT:
+        raise LaunchError(
+            "an error from the assembler",
+            f"{code.name} holds {constant:,} bytes of constants, and the limit is {devices.CONSTANT_LIMIT:,}. "
+            "A global array is compiled in as a constant: pass it as an argument instead.",
+        )
+    return static + dynamic
+
+
+def admit(code: Code, program: Program, geometry: Geometry, device: Device) -> int:
+    """How many of the launch's blocks fit on an SM. Raises if a GPU would not run it."""
+    check_geometry(code.name, geometry)
+    shared_bytes, kernel = _check_memory(code, program, geometry, device), program.kernel
+    if geometry.threads > (kernel.max_threads or geometry.threads) or kernel.required_block not in (
+        None,
+        geometry.block,
+    ):
+        bound = kernel.required_block or f"at most {kernel.max_threads:,} threads"
+        raise LaunchError(_INVALID, f"{code.name} was compiled for blocks of {bound}, not {geometry.block}.")
+    registers = registers_of(code, device)
+    if geometry.threads > max_threads_per_block(registers):
+        raise LaunchError(
+            "CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES",
+            f"{code.name} uses {registers} registers per thread, so an SM has room for a block of "
+            f"{max_threads_per_block(registers):,} threads, not {geometry.threads:,}. Use smaller blocks.",
+        )
+    fitting = max(1, blocks_per_sm(device, geometry.threads, registers, shared_bytes))
+    if program.cooperative and geometry.blocks > fitting * device.sm_count:
+        raise LaunchError(
+            "CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE",
+            f"{code.name} synchronises its whole grid, so all {geometry.blocks:,} blocks must run at once, and "
+            f"the {device.title} has room for {fitting * device.sm_count:,}. Use fewer blocks and a grid-stride loop.",
+        )
+    return fitting

@@ -1,0 +1,114 @@
+"""The backend that runs things."""
+
+import sys
+import threading
+import warnings
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from warplab.findings.finding import Finding
+from warplab.gpu.devices import Device
+from warplab.gpu.launch import Code, Launch
+from warplab.gpu.loading.program import link
+from warplab.gpu.memory import BadAddress, Memory
+from warplab.gpu.variables import Variables
+from warplab.runtime.errors import KernelAdvice, KernelError
+from warplab.runtime.launcher import Allowance, Launcher
+from warplab.runtime.report import LaunchReport
+from warplab.runtime.timeline import Timeline
+
+
+def raise_errors(report: LaunchReport) -> None:
+    """What a plain launch does with its report."""
+    sys.stdout.write(report.printed)
+    if report.errors:
+        raise KernelError(report.errors)
+    for finding in report.findings:
+        warnings.warn_explicit(
+            f"\n{finding.message}", KernelAdvice, report.kernel, max(finding.lines, default=0), registry=_said
+        )
+
+
+_said: dict = {}  # advice that has been given, so that a loop of launches does not repeat it
+
+
+class VirtualGpu:
+    def __init__(
+        self, device: Device, checks: bool = True, listener: Callable[[LaunchReport], None] = raise_errors
+    ) -> None:
+        self.device, self.checks, self.listener = device, checks, listener
+        self.memory = Memory(device.memory_bytes)
+        self.timeline = Timeline()
+        self.pinned = False  # by `warplab run`, whose choice of device "auto" then keeps
+        self.allowance = Allowance()
+        self._modules: dict[int, Variables] = defaultdict(lambda: Variables(self.memory))
+        self._lock = threading.RLock()
+
+    def configure(self, device: Device, checks: bool) -> None:
+        """Arrays stay where they are."""
+        self.device, self.checks = device, checks
+        if not checks:  # from here on, writes by kernels are not noted
+            for allocation in list(self.memory.allocations.values()):
+                self.memory.stop_tracking(allocation.start)
+
+    def allocate(self, size: int) -> int:
+        with self._lock:
+            return self.memory.allocate(size, tracked=self.checks)
+
+    def map_host_memory(self, pointer: int, size: int) -> int:
+        with self._lock:
+            return self.memory.map_host_memory(pointer, size)
+
+    def free(self, address: int) -> None:
+        with self._lock:
+            self.memory.free(address)
+
+    def free_and_total_bytes(self) -> tuple[int, int]:
+        return self.memory.capacity - self.memory.used, self.memory.capacity
+
+    def write(self, address: int, data: np.ndarray) -> None:
+        with self._lock:
+            self.memory.write(address, data.size, data)
+
+    def read(self, address: int, size: int) -> np.ndarray:
+        with self._lock:
+            return self.memory.read(address, size)
+
+    def copy(self, target: int, source: int, size: int) -> None:
+        with self._lock:
+            self.memory.copy(target, source, size)
+
+    def fill(self, address: int, byte: int, size: int) -> None:
+        with self._lock:
+            self.memory.write(address, size, byte % 256)
+
+    def variable(self, code: Code, module: int, name: str) -> tuple[int, int]:
+        variable = link(code.ptx).variables.get(name)
+        if variable is None or variable.space not in ("global", "const"):
+            raise BadAddress(f"{code.name} has no variable named `{name}` in global or constant memory.")
+        with self._lock:
+            self._modules[module].load([variable])
+            return self._modules[module].addresses[name], variable.size
+
+    def unload(self, module: int) -> None:
+        with self._lock:
+            if module in self._modules:
+                self._modules.pop(module).free()
+
+    def run(self, launch: Launch) -> LaunchReport:
+        with self._lock:
+            launcher = Launcher(
+                launch, self.device, self.memory, self._modules[launch.module], self.allowance
+            )
+            return launcher.run(self.checks)
+
+    def launch(self, launch: Launch, stream: int = 0, findings: Sequence[Finding] = ()) -> None:
+        report = LaunchReport(launch.code.name, launch.geometry, list(findings))
+        if not report.errors:
+            report = self.run(launch)
+            report = replace(report, findings=[*report.findings, *(findings if self.checks else ())])
+        self.timeline.add(stream, "kernel", report.seconds)
+        self.listener(report)
