@@ -1,24 +1,23 @@
 """A GPU programming course that runs, checks and grades real kernels with or without a GPU."""
 
 import importlib
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    from warplab.frontends.modules import cuda_c, ptx
-    from warplab.frontends.selection import use
-    from warplab.views.checking import check
-    from warplab.views.profiling import profile
-
-__all__ = ["check", "cuda_c", "profile", "ptx", "use"]
+import sys
+from typing import Any
 
 # Loaded on first use: the compilers take seconds to import, and most commands do not need them.
 _HOMES = {
     "check": "warplab.views.checking",
     "cuda_c": "warplab.frontends.modules",
     "profile": "warplab.views.profiling",
+    "progress": "warplab.views.checking",
     "ptx": "warplab.frontends.modules",
     "use": "warplab.frontends.selection",
 }
+__all__ = list(_HOMES)
+
+# `warplab.ptx` is a function. Importing the subpackage now keeps a later import from taking that name.
+importlib.import_module("warplab.ptx")
+del globals()["ptx"]
 
 
 def __getattr__(name: str) -> Any:
@@ -29,3 +28,15 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return __all__
+
+
+def load_ipython_extension(shell: Any) -> None:
+    def cuda(line: str, cell: str) -> None:
+        """Compiles the cell as CUDA C++ and defines its kernels. `%%cuda NAME` also names the module."""
+        importlib.import_module("warplab.views.magics").run_cuda_cell(shell.user_ns, line, cell)
+
+    shell.register_magic_function(cuda, "cell")
+
+
+if "IPython" in sys.modules and (_shell := sys.modules["IPython"].get_ipython()):
+    load_ipython_extension(_shell)

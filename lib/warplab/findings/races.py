@@ -1,6 +1,7 @@
 """Races: two accesses to one place, one of them a write, that nothing puts in order."""
 
 import mmap
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -143,17 +144,19 @@ class RaceObserver(Observer):
             explanation = "Blocks run in any order, and no barrier reaches across them."
             return explanation, "do the two steps in two kernels, launched one after the other."
         nouns = {"reads": "read", "writes": "write", "updates": "atomic"}
-        first, second = (nouns[scene.verb(access.pc)] for access in (earlier, later))
-        # With a barrier already on the way down from the later access, the way round the loop lacks one.
-        if lines[1] < lines[0] and self._barrier_between(later.pc, earlier.pc):
-            explanation = f"No barrier separates the {first} from the {second} in the loop's next round."
+        ordered = (earlier, later) if lines[0] < lines[1] else (later, earlier)
+        upper, lower = (nouns[scene.verb(access.pc)] for access in ordered)
+        # With a barrier already on the way down from one line to the other, the way round the loop lacks one.
+        if any(min(lines) < line < max(lines) for line in self._barrier_lines()):
+            explanation = f"No barrier separates the {lower} from the {upper} in the loop's next round."
             return explanation, f"{words['barrier']} as the last step of the loop that holds both lines."
-        explanation = f"No barrier separates the {first} from the {second}, so either may come first."
+        explanation = f"No barrier separates the {upper} from the {lower}, so either may come first."
         return explanation, f"{words['barrier']} between lines {min(lines)} and {max(lines)}."
 
     def _has_polling_loop(self) -> bool:
         return any(item.opcode == "bra.polls" for item in self.scene.execution.program.instructions)
 
-    def _barrier_between(self, first: int, second: int) -> bool:
-        between = self.scene.execution.program.instructions[min(first, second) : max(first, second)]
-        return any(item.name in ("bar", "barrier") and "warp" not in item.opcode for item in between)
+    def _barrier_lines(self) -> Iterator[int]:
+        for pc, instruction in enumerate(self.scene.execution.program.instructions):
+            if instruction.name in ("bar", "barrier") and "warp" not in instruction.opcode:
+                yield self.scene.line(pc)[0] or 0

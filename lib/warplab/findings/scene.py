@@ -1,6 +1,5 @@
 """Turns the machine's numbers into the student's words: lines, threads, blocks and array elements."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -9,7 +8,7 @@ from warplab.gpu import addresses
 from warplab.gpu.core.layout import READS, WRITES
 from warplab.gpu.execution import Execution
 from warplab.gpu.launch import PTX_SOURCE, ArrayInfo, Launch, Pointer
-from warplab.ptx.body import plain_name
+from warplab.ptx.names import demangle, plain_name
 
 _MAX_SOURCE_WIDTH = 100
 _LOOK_BACK = 64
@@ -57,15 +56,6 @@ class Element:
 def _coordinates(number: int, shape: Sequence[int]) -> str:
     x, y, z = number % shape[0], number // shape[0] % shape[1], number // (shape[0] * shape[1])
     return str((x, y, z) if shape[2] > 1 else (x, y) if shape[1] > 1 else x)
-
-
-def _demangle(symbol: str) -> str:
-    """The last name in a C++ symbol: `_ZZ6matmulPfE4tile` is the function's variable `tile`."""
-    if not symbol.startswith("_Z"):
-        return symbol
-    match = re.search(r".*E(\d+)(\w+)|_ZL?(\d+)(\w+)", symbol)
-    length, rest = [group for group in match.groups() if group] if match else (len(symbol), symbol)
-    return rest[: int(length)]
 
 
 def _index_of(offset: int, array: ArrayInfo) -> tuple[int, ...]:
@@ -142,7 +132,7 @@ class Scene:
         if array is None or not all(array.shape):  # dynamic shared memory has no shape of its own
             op = execution.ops[pc]
             itemsize = max(1, array.itemsize if array else int(op["width"]) // max(1, int(op["count"])))
-            name = array.name if array else _demangle(plain_name(symbol))
+            name = array.name if array else demangle(plain_name(symbol))
             array = ArrayInfo(
                 "" if name.startswith("_cudapy") else name, (size // itemsize,), (itemsize,), itemsize
             )

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from warplab.findings.finding import Step
 
-_LIBRARIES = ("numba", "numba_cuda", "numpy", "warplab")
+_LIBRARIES = ("numba", "numba_cuda", "numpy", "warplab", "warplab_grader")
 _USER_FOLDERS_OF_LIBRARIES = re.compile(r"/(?:tests|warplab/kernels)/")
 
 
@@ -38,6 +38,10 @@ def source_lines(places: Iterable[tuple[str, int]]) -> dict[str, dict[int, str]]
         if line and is_user_file(path):
             sources.setdefault(path, {})[line] = source_line(path, line)
     return sources
+
+
+def without_colour(text: str) -> str:
+    return re.sub(r"\x1b\[[\d;]*m", "", text)
 
 
 def calling_step(action: str) -> Step:

@@ -58,8 +58,8 @@ class Code(Plain, frozen=True):
     ptx: Texts  # the kernel's module, then any that it links with
     indexed_ptx: Texts = ()  # the same with an index check at each site; it is only rehearsed
     index_sites: tuple[IndexSite, ...] = ()
-    shared_arrays: dict[str, ArrayInfo] = {}  # by symbol  # noqa: RUF012 (msgspec copies defaults)
-    sources: dict[str, dict[int, str]] = {}  # the user's lines, by file  # noqa: RUF012
+    shared_arrays: dict[str, ArrayInfo] = {}  # by symbol
+    sources: dict[str, dict[int, str]] = {}  # the user's lines, by file
     max_registers: Size = 0
 
 

@@ -5,9 +5,9 @@ import numpy as np
 from warplab.gpu.addresses import SPACES
 from warplab.gpu.loading.program import Program
 from warplab.gpu.memory import Memory
-from warplab.ptx.body import plain_name
 from warplab.ptx.errors import PtxError, UnsupportedPtx
 from warplab.ptx.literals import literal_bits
+from warplab.ptx.names import plain_name
 from warplab.ptx.syntax import Symbol, Variable
 
 

@@ -212,8 +212,3 @@ def _resolve(statement: Statement, scope: Scope) -> Statement:
     return statement.map_operands(
         lambda item: Symbol(scope.symbol(item.name), item.offset) if isinstance(item, Symbol) else item
     )
-
-
-def plain_name(name: str) -> str:
-    """A name as the text spelt it."""
-    return name.partition("@")[0]

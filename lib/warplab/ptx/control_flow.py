@@ -10,8 +10,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
-from warplab.ptx.body import plain_name
 from warplab.ptx.errors import PtxError
+from warplab.ptx.names import plain_name
 from warplab.ptx.syntax import Function, Instruction, Label, Operand, Statement, Symbol, leaves
 
 _MAX_LOOP_NESTING = 64

@@ -3,14 +3,13 @@
 import re
 from typing import Any
 
-from warplab.frontends.user_code import is_user_file, source_line
+from warplab.frontends.user_code import is_user_file, source_line, without_colour
 
 MISSING_LAUNCH_CONFIGURATION = (
     "A kernel must be told how many threads to run: write kernel[blocks, threads](...), not kernel(...).\n"
     "Kernel launch configuration was not specified."
 )
 
-_COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _PLACE = re.compile(r'File "(.+?)", line (\d+)')
 
 # The first pattern that Numba's message matches gives the explanation.
@@ -48,7 +47,7 @@ _EXPLANATIONS = (
 
 def explain(error: Exception) -> None:
     """Rewrites the error in place, keeping its type and Numba's own text."""
-    text = _COLOUR.sub("", str(error))
+    text = without_colour(str(error))
     if hasattr(error, "plain_words"):
         return
     for pattern, explanation in _EXPLANATIONS:

@@ -1,7 +1,6 @@
 """From one of Numba's code libraries to `Code`, and the module and function that Numba expects to get."""
 
 import functools
-import itertools
 import weakref
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,6 +12,7 @@ from numba.cuda import codegen, config, dispatcher
 from numba.cuda.cudadrv import devices, driver, nvvm
 
 from warplab.frontends import nvrtc
+from warplab.frontends.arguments import module_numbers
 from warplab.frontends.numba import annotations, compile_errors
 from warplab.frontends.numba.frozen_globals import freeze_globals
 from warplab.frontends.numba.patching import Patch
@@ -25,7 +25,6 @@ from warplab.ptx.errors import UnsupportedPtx
 from warplab.runtime.backend import Backend
 from warplab.runtime.limits import registers_of
 
-module_numbers = itertools.count(1)
 _compile_cuda = dispatcher.compile_cuda
 
 

@@ -14,11 +14,11 @@ from numba.cuda.cudadrv import devicearray
 from numba.cuda.typing.typeof import Purpose, typeof
 
 from warplab.findings.finding import Finding
-from warplab.frontends.arguments import wrong_argument
+from warplab.frontends.arguments import geometry_of, wrong_argument
 from warplab.frontends.numba.compiling import VirtualFunction
 from warplab.frontends.numba.frozen_globals import stale_globals
 from warplab.frontends.numba.patching import Patch
-from warplab.gpu.launch import ArrayInfo, Geometry, Launch, Pointer
+from warplab.gpu.launch import ArrayInfo, Launch, Pointer
 from warplab.runtime.backend import Backend
 
 _ARRAY_HEADER = 5  # meminfo, parent, size, itemsize and pointer come before the shape and the strides
@@ -95,7 +95,7 @@ def _as_argument(value: Any) -> bytes | Pointer:
     return bytes(value)
 
 
-def _argument_to_device(hint: Any, afterwards: list[Callable[[], Any]], stream: Any = 0) -> Any:
+def argument_to_device(hint: Any, afterwards: list[Callable[[], Any]], stream: Any = 0) -> Any:
     """Numba's own version allocates through cuda.core, which needs the driver."""
     copies_in = getattr(hint, "copy_input", True)
     array, was_on_host = devicearray.auto_device(hint.value, stream=stream, copy=copies_in)
@@ -114,7 +114,7 @@ def launch_patches(backend: Backend) -> Iterator[Patch]:
         function = kernel._codelibrary.get_cufunc()
         if mistakes := list(_mismatches(kernel, function.code.name, values)):
             backend.launch(
-                Launch(function.code, function.number, _geometry(grid, block, shared), ()), 0, mistakes
+                Launch(function.code, function.number, geometry_of(grid, block, shared), ()), 0, mistakes
             )
             return
         token = _call.set(_Call(iter(_parameter_names(kernel))))
@@ -124,7 +124,7 @@ def launch_patches(backend: Backend) -> Iterator[Patch]:
             _call.reset(token)
 
     def launch_flat(stream: Any, settings: Any, function: VirtualFunction, *values: Any) -> None:
-        geometry = _geometry(settings.grid, settings.block, settings.shmem_size)
+        geometry = geometry_of(settings.grid, settings.block, settings.shmem_size)
         launch = Launch(function.code, function.number, geometry, tuple(map(_as_argument, values)))
         advice = list(stale_globals(function.code.name, function.frozen_globals))
         backend.launch(launch, int(getattr(stream, "handle", stream)), advice)
@@ -133,10 +133,5 @@ def launch_patches(backend: Backend) -> Iterator[Patch]:
     yield dispatcher._Kernel, "_prepare_args", _flatten_and_label
     yield dispatcher, "launch", launch_flat
     yield dispatcher, "LaunchConfig", SimpleNamespace
-    yield hints.In, "to_device", _argument_to_device
-    yield hints.Out, "to_device", _argument_to_device
-
-
-def _geometry(grid: Any, block: Any, shared: int) -> Geometry:
-    (x, y, z), (width, height, depth) = map(int, grid), map(int, block)
-    return Geometry((x, y, z), (width, height, depth), int(shared or 0))
+    yield hints.In, "to_device", argument_to_device
+    yield hints.Out, "to_device", argument_to_device

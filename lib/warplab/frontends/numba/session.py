@@ -1,17 +1,21 @@
 """Attaches a backend to Numba, and takes it off again."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any
 
+import numpy as np
 from numba import cuda
 from numba.cuda import config
-from numba.cuda.cudadrv import devices
+from numba.cuda.api_util import prepare_shape_strides_dtype
+from numba.cuda.cudadrv import devicearray, devices, driver
 
 from warplab.frontends.numba.compiling import compile_patches
 from warplab.frontends.numba.context import VirtualRuntime
 from warplab.frontends.numba.driver_calls import driver_patches
-from warplab.frontends.numba.launching import launch_patches
+from warplab.frontends.numba.launching import argument_to_device, launch_patches
 from warplab.frontends.numba.patching import patched
+from warplab.frontends.numba.twins import Twins
 from warplab.runtime.backend import Backend
 
 
@@ -28,9 +32,26 @@ def attached(backend: Backend) -> Iterator[None]:
         yield
 
 
+def compiling_afresh(inspect_kernel: Callable[[Any, Any], None]) -> AbstractContextManager[None]:
+    """Inside, launches compile twins of their kernels, and leave Numba's caches alone."""
+    return patched(Twins(inspect_kernel).patches())
+
+
+def array_at(address: int, shape: tuple[int, ...], dtype: np.dtype, order: str) -> Any:
+    shape, strides, dtype = prepare_shape_strides_dtype(shape, None, dtype, order)
+    size = driver.memory_size_from_info(shape, strides, dtype.itemsize)
+    memory = driver.MemoryPointer(devices.get_context(), driver.binding.CUdeviceptr(address), size)
+    return devicearray.DeviceNDArray(shape, strides, dtype, gpu_data=memory)
+
+
 def attached_backend() -> Backend | None:
     runtime = devices._runtime
     return runtime.context.backend if isinstance(runtime, VirtualRuntime) else None
+
+
+def array_argument(value: Any, stream: Any, copies_back: list[Callable[[], Any]]) -> Any:
+    """A host or device array on the device, as Numba would pass it to one of its own kernels."""
+    return argument_to_device(cuda.InOut(value), copies_back, stream)
 
 
 def real_gpu_name() -> str | None:

@@ -28,7 +28,7 @@ def helper(function: _Function) -> _Function:
 
 
 @functools.cache
-def _cache_directory() -> Path | None:
+def cache_directory() -> Path | None:
     """Numba only notices edits to a function's own file, so the folder is named after the whole core."""
     digest, core = hashlib.sha256(), Path(__file__).parent
     for source in (core.parent / "addresses.py", *sorted(core.glob("*.py"))):
@@ -52,7 +52,7 @@ class Entry:
     @functools.cached_property
     def _compiled(self) -> Any:
         compiled = CFunc(self._function, (self._parameters, types.int64), locals={}, options=_OPTIONS)
-        if directory := _cache_directory():
+        if directory := cache_directory():
             previous, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(directory)
             try:
                 compiled.enable_caching()

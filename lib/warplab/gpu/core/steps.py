@@ -7,9 +7,9 @@ from warplab.gpu.core.layout import (
     HOST_CALL,
     LANE_PC,
     NEGATIVE_INDEX,
+    OPERANDS,
     STEP_PARAMETERS,
     SWITCH,
-    OPERANDS,
 )
 from warplab.gpu.core.native import Record, address, call, count_lanes, entry, first_lane, longs_at, words_at
 from warplab.gpu.core.state import emit, park

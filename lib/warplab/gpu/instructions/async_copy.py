@@ -6,8 +6,8 @@ from warplab.gpu.codegen.opcode import Opcode
 from warplab.gpu.core import copies
 from warplab.gpu.instructions.memory import without_cache_policy
 from warplab.gpu.instructions.move import take_space
-from warplab.gpu.loading.registry import decoder
 from warplab.gpu.loading.encoder import Encoder
+from warplab.gpu.loading.registry import decoder
 from warplab.ptx.syntax import Address, Instruction, Negated, Number, Operand, Register, Symbol, Vector
 from warplab.ptx.types import PRED, U32
 

@@ -10,8 +10,8 @@ from warplab.gpu.core.layout import READS, STRONG, WRITES
 from warplab.gpu.instructions import half
 from warplab.gpu.instructions.floating import canonical, flush
 from warplab.gpu.instructions.memory import Cells, add_access, memory_order, without_cache_policy
-from warplab.gpu.loading.registry import BITS, FLOATS, HALVES, INTEGERS, decoder
 from warplab.gpu.loading.encoder import Encoder
+from warplab.gpu.loading.registry import BITS, FLOATS, HALVES, INTEGERS, decoder
 from warplab.ptx.syntax import Instruction, Symbol, Vector
 from warplab.ptx.types import F32
 

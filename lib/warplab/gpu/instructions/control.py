@@ -5,8 +5,8 @@ from dataclasses import replace
 from warplab.gpu.codegen.opcode import Opcode
 from warplab.gpu.codegen.operation import Operation
 from warplab.gpu.core import layout, steps
-from warplab.gpu.loading.registry import decoder
 from warplab.gpu.loading.encoder import Encoder
+from warplab.gpu.loading.registry import decoder
 from warplab.ptx.syntax import Instruction, Number, Symbol, Vector
 from warplab.ptx.types import PRED, S64, U64
 

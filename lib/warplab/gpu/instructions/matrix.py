@@ -15,9 +15,9 @@ from warplab.gpu.instructions.float_formats import FORMATS, format_of, narrow, w
 from warplab.gpu.instructions.floating import canonical
 from warplab.gpu.instructions.integer import clamp
 from warplab.gpu.instructions.move import take_space
-from warplab.gpu.loading.registry import any_origin, decoder
 from warplab.gpu.instructions.warp import add_meeting
 from warplab.gpu.loading.encoder import Encoder
+from warplab.gpu.loading.registry import any_origin, decoder
 from warplab.ptx.syntax import Instruction, Number, Symbol, Vector
 from warplab.ptx.types import F32, F64, PRED, S32, S64, U16, U32, Type
 

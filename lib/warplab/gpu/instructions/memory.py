@@ -15,8 +15,8 @@ from warplab.gpu.core import layout
 from warplab.gpu.core.access import access
 from warplab.gpu.core.unset import follow_unset
 from warplab.gpu.instructions.move import take_space
-from warplab.gpu.loading.registry import decoder
 from warplab.gpu.loading.encoder import Encoder, Parameter
+from warplab.gpu.loading.registry import decoder
 from warplab.ptx.syntax import Address, Instruction, Number, Operand, Register, Symbol, Vector
 from warplab.ptx.types import PRED, U32, U64, Type, integer
 

@@ -5,8 +5,8 @@ from warplab.gpu.codegen.lanes import Lanes, join
 from warplab.gpu.codegen.opcode import Opcode
 from warplab.gpu.codegen.operation import Operation
 from warplab.gpu.core import steps
-from warplab.gpu.loading.registry import decoder, formula, unset_if_any_operand_is
 from warplab.gpu.loading.encoder import Encoder
+from warplab.gpu.loading.registry import decoder, formula, unset_if_any_operand_is
 from warplab.ptx.syntax import Instruction, Number, Symbol
 from warplab.ptx.types import U64, integer
 

@@ -2,9 +2,9 @@
 
 from warplab.gpu.codegen.opcode import Opcode
 from warplab.gpu.core import layout, steps
-from warplab.gpu.loading.registry import decoder
 from warplab.gpu.instructions.warp import add_meeting
 from warplab.gpu.loading.encoder import Encoder, fixed_register
+from warplab.gpu.loading.registry import decoder
 from warplab.ptx.syntax import Instruction, Number
 from warplab.ptx.types import PRED, U32
 

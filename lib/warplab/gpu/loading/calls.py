@@ -11,10 +11,10 @@ from dataclasses import dataclass, replace
 from warplab.gpu.core.layout import FRAME
 from warplab.gpu.loading.encoder import fixed_register
 from warplab.gpu.loading.polling import mark_polling_loops, sees_other_threads
-from warplab.ptx.body import plain_name
 from warplab.ptx.control_flow import order_blocks, sorted_components
 from warplab.ptx.errors import PtxError, UnsupportedPtx
 from warplab.ptx.linker import symbols_used
+from warplab.ptx.names import plain_name
 from warplab.ptx.syntax import (
     Address,
     Function,

@@ -16,9 +16,9 @@ from warplab.gpu.codegen.operation import Shape, Slot
 from warplab.gpu.core import layout
 from warplab.gpu.core.native import Entry
 from warplab.gpu.loading.registry import OriginRule, find_decoder, unset_if_any_operand_is
-from warplab.ptx.body import plain_name
 from warplab.ptx.errors import PtxError, UnsupportedPtx
 from warplab.ptx.literals import literal_bits
+from warplab.ptx.names import plain_name
 from warplab.ptx.syntax import FloatBits, Instruction, Negated, Number, Operand, Register, Symbol, Vector
 from warplab.ptx.types import PRED, U32, U64, Type
 

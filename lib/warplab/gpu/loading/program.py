@@ -11,9 +11,9 @@ from warplab.gpu.core import layout
 from warplab.gpu.loading.builtins import BUILTINS
 from warplab.gpu.loading.calls import flatten_calls, round_up
 from warplab.gpu.loading.encoder import LAUNCH_CONSTANTS, Encoder, LateConstant, fill_row
-from warplab.ptx.body import plain_name
 from warplab.ptx.errors import PtxError, UnsupportedPtx
 from warplab.ptx.linker import extract_kernel, link_modules
+from warplab.ptx.names import plain_name
 from warplab.ptx.syntax import Function, Instruction, Label, Module, Symbol, Variable
 
 NEWEST_TARGET = 89

@@ -1,0 +1,107 @@
+"""A course folder: nbgrader's usual layout, and one file of warplab's own."""
+
+import io
+import json
+import logging
+import os
+import secrets
+from pathlib import Path
+from typing import Any
+
+import nbformat
+from nbgrader.converters import GenerateAssignment, NbGraderException
+from nbgrader.coursedir import CourseDirectory
+from traitlets.config import Config
+from traitlets.config.loader import PyFileConfigLoader
+
+from warplab_grader import configure
+from warplab_grader.lesson_files import lessons
+from warplab_grader.notebooks import master_notebook
+
+SETTINGS_FILE, SETTINGS_VERSION = "warplab-course.json", 1
+_LOG_NOISE = (" ", "There was an error", "Please see")
+_NBGRADER_CONFIG = """\
+import warplab_grader
+
+c = get_config()
+warplab_grader.configure(c)
+
+# nbgrader's own settings may follow.
+"""
+
+
+class CourseError(Exception):
+    pass
+
+
+class Course:
+    def __init__(self, root: Path) -> None:
+        self.root = root.resolve()
+        path = self.root / SETTINGS_FILE
+        if not path.is_file():
+            raise CourseError(
+                f"{root} is not a course: it has no {SETTINGS_FILE}. Make one with `warplab course new`."
+            )
+        try:
+            settings = json.loads(path.read_bytes())
+            version, self.secret = settings["version"], str(settings["secret"])
+        except (ValueError, KeyError, TypeError):
+            raise CourseError(f'{path} must be JSON with a "version" and a "secret".') from None
+        if version != SETTINGS_VERSION:
+            raise CourseError(f"{path} has version {version!r}, which needs a newer warplab.")
+
+    @classmethod
+    def create(cls, root: Path) -> "Course":
+        if root.exists() and (not root.is_dir() or any(root.iterdir())):
+            raise CourseError(f"{root} already exists and is not an empty folder. Nothing was changed.")
+        for lesson in lessons():
+            folder = root / "source" / lesson.assignment
+            folder.mkdir(parents=True)
+            nbformat.write(master_notebook(lesson), folder / lesson.notebook.name)
+        (root / "nbgrader_config.py").write_text(_NBGRADER_CONFIG)
+        with open(root / SETTINGS_FILE, "w", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
+            json.dump({"version": SETTINGS_VERSION, "secret": secrets.token_hex(16)}, file, indent=2)
+        return cls(root)
+
+    @property
+    def assignments(self) -> list[str]:
+        return sorted({path.parent.name for path in self.root.glob("source/*/*.ipynb")})
+
+    def assignment_named(self, name: str) -> str:
+        """An assignment may also be called by its lesson, or by the end of its name, as in `gemm`."""
+        name = name.strip("/").replace("/", "-")
+        endings = [known for known in self.assignments if known.endswith((f"-{name}", f"_{name}"))]
+        matches = [name] if name in self.assignments else endings
+        if len(matches) != 1:
+            raise CourseError(
+                f"{name!r} does not name one assignment. The course has: {', '.join(self.assignments)}."
+            )
+        return matches[0]
+
+    def _config(self) -> Config:
+        config = Config()
+        configure(config)
+        if (self.root / "nbgrader_config.py").is_file():
+            config.merge(PyFileConfigLoader("nbgrader_config.py", path=str(self.root)).load_config())
+        config.CourseDirectory.root = str(self.root)
+        return config
+
+    def directory(self, **selection: str) -> CourseDirectory:
+        return CourseDirectory(config=self._config(), **selection)
+
+    def convert(self, converter: Any, **selection: str) -> None:
+        """Runs one of nbgrader's steps. Its log is shown only if the step fails."""
+        log, text = logging.Logger("nbgrader", logging.ERROR), io.StringIO()
+        log.addHandler(logging.StreamHandler(text))
+        try:
+            converter(self.directory(**selection), config=self._config(), log=log, force=True).start()
+        except NbGraderException as error:
+            lines = [
+                line for line in text.getvalue().splitlines() if line and not line.startswith(_LOG_NOISE)
+            ]
+            raise CourseError(f"nbgrader failed: {lines[-1] if lines else error}") from None
+
+    def release(self, name: str) -> Path:
+        assignment = self.assignment_named(name)
+        self.convert(GenerateAssignment, assignment_id=assignment)
+        return self.root / self.directory().release_directory / assignment

@@ -1,0 +1,69 @@
+"""The step of `nbgrader autograde` that runs a notebook, and then judges what it recorded."""
+
+import uuid
+from pathlib import Path
+from typing import Any
+
+import nbformat
+from nbclient.exceptions import DeadKernelError
+from nbgrader import utils
+from nbgrader.preprocessors import Execute
+
+from warplab.exercises import plan
+from warplab.exercises.catalog import EXERCISES
+from warplab.exercises.exercise import Exercise
+from warplab.exercises.judge import judge, unusable
+from warplab.exercises.verdict import Verdict
+from warplab.views.checking import GRADING_VARIABLE, SUBMISSION_TYPE
+from warplab.views.verdicts import as_html
+from warplab_grader.course import Course
+
+
+def _verdict(exercise: Exercise, cell: Any, secret: str) -> Verdict:
+    records = [
+        output.data[SUBMISSION_TYPE] for output in cell.outputs if SUBMISSION_TYPE in output.get("data", ())
+    ]
+    if not records:
+        errors = [
+            f"{output.ename}: {output.evalue}"[:500]
+            for output in cell.outputs
+            if output.output_type == "error"
+        ]
+        cause = errors[0] if errors else "The notebook stopped before this cell, or the cell was changed."
+        return Verdict(exercise.name, "wrong", [f"The check of this answer did not run.\n{cause}"])
+    try:
+        return judge(exercise, plan.decode(str(records[-1])), secret, grading=True)
+    except plan.BadSubmission as error:
+        return unusable(exercise, error)
+
+
+class RecordAndJudge(Execute):
+    """A grade cell's id names its exercise. Whatever the cell printed is replaced by the verdict."""
+
+    def preprocess(self, notebook: Any, resources: Any = None, km: Any = None) -> tuple[Any, Any]:
+        secret = Course(Path.cwd()).secret  # nbgrader works from the course's root
+        self.skip_cells_with_tag = uuid.uuid4().hex
+        self.store_widget_state = False
+        try:
+            with utils.setenv(**{GRADING_VARIABLE: "1"}):
+                super().preprocess(notebook, resources, km)
+        except DeadKernelError:
+            self.log.warning("The notebook's kernel died. The answers before that point still count.")
+        for cell in notebook.cells:
+            if cell.cell_type != "code":
+                continue
+            cell.metadata.pop("warplab", None)
+            if utils.is_grade(cell) and cell.metadata.nbgrader.grade_id in EXERCISES:
+                self._mark(cell, _verdict(EXERCISES[cell.metadata.nbgrader.grade_id], cell, secret))
+            cell.outputs = [
+                output for output in cell.outputs if SUBMISSION_TYPE not in output.get("data", ())
+            ]
+        return notebook, resources
+
+    @staticmethod
+    def _mark(cell: Any, verdict: Verdict) -> None:
+        """nbgrader reads the points from the plain text of the result, and people see the HTML."""
+        points = round(verdict.score * float(cell.metadata.nbgrader.points), 4)
+        data = {"text/plain": repr(points), "text/html": as_html(verdict)}
+        cell.outputs = [nbformat.v4.new_output("execute_result", data, execution_count=cell.execution_count)]
+        cell.metadata.warplab = nbformat.from_dict(verdict.as_json())

@@ -1,0 +1,39 @@
+"""Each student's result, and the CSV of them."""
+
+import csv
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Result:
+    student: str
+    status: str
+    score: float | None  # None, never 0, for work that was not graded
+    max_score: float
+    marks: dict[str, float | None]  # by grade cell; None where a person has yet to mark it
+    note: str = ""
+
+
+def _cell(value: str | float | None) -> str:
+    if isinstance(value, str):  # a spreadsheet would run text that starts like a formula
+        return (
+            f"'{value}"
+            if value.lstrip().startswith(("=", "+", "-", "@")) or value[:1] in ("\t", "\r")
+            else value
+        )
+    return "" if value is None else f"{value:g}"
+
+
+def write_csv(path: Path, results: Sequence[Result]) -> None:
+    with path.open("w", newline="", encoding="utf-8") as file:
+        writer = csv.writer(file)
+        writer.writerow(["student", "score", "max_score", "status", *map(_cell, results[0].marks)])
+        for result in results:
+            writer.writerow(
+                map(
+                    _cell,
+                    (result.student, result.score, result.max_score, result.status, *result.marks.values()),
+                )
+            )

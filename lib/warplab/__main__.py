@@ -1,0 +1,3 @@
+from warplab.cli import main
+
+main()

@@ -1,0 +1,24 @@
+"""The `warplab` command. Each command imports what it needs when it runs, so that `--help` is quick."""
+
+import typer
+
+from warplab.cli import check, course, doctor, lab, run
+
+app = typer.Typer(
+    help="A GPU programming course that runs, checks and grades real kernels with or without a GPU.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+app.command()(lab.lab)
+app.command(context_settings={"allow_interspersed_args": False, "ignore_unknown_options": True})(run.run)
+app.command()(check.check)
+app.command()(check.exercises)
+app.add_typer(course.app, name="course")
+app.command()(course.grade)
+app.command()(doctor.doctor)
+app.command(hidden=True)(lab.build_lessons)
+
+
+def main() -> None:
+    app(prog_name="warplab")

@@ -1,0 +1,53 @@
+"""`warplab check` and `warplab exercises`."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from warplab.cli.output import FAILED, ReportOption, write_report, wrong_call
+
+
+def check(
+    exercise: str,
+    file: Annotated[Path, typer.Argument(exists=True, dir_okay=False)],
+    report: ReportOption = None,
+) -> None:
+    """Judge the top-level name EXERCISE in a Python file, as grading would."""
+    from warplab.exercises.catalog import exercise_named
+
+    try:
+        chosen = exercise_named(exercise)
+    except ValueError as error:
+        wrong_call(str(error))
+    if file.suffix == ".ipynb":
+        wrong_call(
+            "check takes a Python file. In a notebook, call warplab.check; for a class, use warplab grade."
+        )
+
+    from warplab.views.verdicts import as_text
+    from warplab_grader.script import judge_script
+
+    verdict = judge_script(chosen, file)
+    typer.echo(as_text(verdict))
+    write_report(report, verdict.as_json())
+    if not verdict.correct:
+        raise typer.Exit(FAILED)
+
+
+def exercises(as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False) -> None:
+    """List the exercises."""
+    from warplab.exercises.catalog import EXERCISES
+
+    if as_json:
+        typer.echo(
+            json.dumps([{"name": name, "lesson": item.lesson} for name, item in EXERCISES.items()], indent=2)
+        )
+    else:
+        width = max(map(len, EXERCISES))
+        typer.echo(
+            "\n".join(
+                f"{name:{width}}  {item.lesson or '(in no lesson)'}" for name, item in EXERCISES.items()
+            )
+        )

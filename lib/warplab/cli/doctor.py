@@ -1,0 +1,80 @@
+"""`warplab doctor`."""
+
+import importlib.metadata
+import platform
+from collections.abc import Callable
+
+import typer
+
+from warplab.cli.output import FAILED
+
+_REINSTALL = "Delete .venv and use ./run again, or reinstall warplab with pip."
+
+
+def _packages() -> str:
+    names = ("warplab", "numba", "numba-cuda", "numpy", "jupyterlab", "nbgrader")
+    versions = (f"{name} {importlib.metadata.version(name)}" for name in names)
+    return ", ".join([f"Python {platform.python_version()}", *versions])
+
+
+def _compilers() -> str:
+    from warplab.frontends import nvrtc
+    from warplab.perf.resources import find_ptxas
+
+    major, minor = nvrtc.version()
+    return f"CUDA {major}.{minor}, with {find_ptxas()}"
+
+
+def _real_gpu() -> str:
+    from warplab.frontends.numba.session import real_gpu_name
+
+    return real_gpu_name() or "none, and none is needed"
+
+
+def _cache() -> str:
+    from warplab.gpu.core.native import cache_directory
+
+    if (directory := cache_directory()) is None:
+        raise OSError("the folder cannot be written, so every process compiles the engine again")
+    return str(directory)
+
+
+def _virtual_gpu() -> str:
+    import warplab
+    from warplab.exercises.catalog import EXERCISES
+    from warplab.exercises.exercise import KernelExercise
+    from warplab.exercises.judge import judge
+    from warplab.exercises.recording import record_cases
+    from warplab.kernels.elementwise import to_fahrenheit
+
+    exercise = EXERCISES["to_fahrenheit"]
+    assert isinstance(exercise, KernelExercise)
+    warplab.use("t4")
+    verdict = judge(
+        exercise, record_cases(exercise, to_fahrenheit, exercise.all_cases(False), allow_library=True)
+    )
+    if not verdict.correct:
+        raise RuntimeError(verdict.reasons[-1])
+    return "compiled, ran and judged a kernel"
+
+
+_CHECKS: tuple[tuple[str, Callable[[], str], str], ...] = (
+    ("packages", _packages, _REINSTALL),
+    ("compilers", _compilers, _REINSTALL),
+    ("real GPU", _real_gpu, 'Check the driver with nvidia-smi, or use a virtual device: warplab.use("t4").'),
+    ("cache", _cache, "Set XDG_CACHE_HOME to a folder that you may write to."),
+    ("virtual GPU", _virtual_gpu, _REINSTALL),
+)
+
+
+def doctor() -> None:
+    """Say what works on this computer, and how to fix the rest."""
+    failed = False
+    for name, probe, remedy in _CHECKS:
+        try:
+            typer.echo(f"ok      {name}: {probe()}")
+        except Exception as error:
+            typer.echo(f"FAILED  {name}: {error}\n        {remedy}")
+            failed = True
+    if failed:
+        raise typer.Exit(FAILED)

@@ -1,0 +1,53 @@
+"""`warplab lab`, and the command that builds the student notebooks."""
+
+import os
+import shutil
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from warplab.cli.output import wrong_call
+
+
+def fill_workspace(workspace: Path) -> list[Path]:
+    """Copies in each lesson that is not there yet, and returns all of them."""
+    from warplab_grader.lesson_files import lessons
+
+    paths = [workspace / f"{lesson.name}.ipynb" for lesson in lessons()]
+    for lesson, path in zip(lessons(), paths, strict=True):
+        if not os.path.lexists(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            # Under another name first: half a notebook would never be replaced.
+            shutil.copyfile(lesson.notebook, path.with_suffix(".partial")).rename(path)
+    return paths
+
+
+def lab(
+    directory: Annotated[Path, typer.Argument(help="Where your copies of the lessons are kept.")] = Path(
+        "workspace"
+    ),
+    port: Annotated[int, typer.Option(help="The first port to try.", min=1, max=65535)] = 8888,
+    browser: Annotated[bool, typer.Option(help="Open a browser, or only print the address.")] = True,
+) -> None:
+    """Copy the lessons to a workspace, never overwriting your work, and open JupyterLab there."""
+    try:
+        first = fill_workspace(directory)[0]
+    except OSError as error:
+        wrong_call(f"cannot use {directory} as a workspace: {error.strerror}.")
+    command = [sys.executable, "-m", "jupyterlab", "--ip=127.0.0.1", f"--port={port}"]
+    command += [f"--LabApp.default_url=/lab/tree/{first.relative_to(directory)}"]
+    command += ["--allow-root"] * (os.geteuid() == 0) + ["--no-browser"] * (not browser)
+    os.chdir(directory)
+    os.execv(sys.executable, command)
+
+
+def build_lessons() -> None:
+    """Build the student notebooks from lessons/*/source."""
+    from warplab_grader.lesson_files import lessons
+    from warplab_grader.notebooks import student_text
+
+    for lesson in lessons():
+        lesson.notebook.write_text(student_text(lesson), encoding="utf-8")
+        typer.echo(f"built {lesson.name}.ipynb")

@@ -1,0 +1,106 @@
+"""`warplab run`."""
+
+from __future__ import annotations
+
+import importlib.util
+import os
+import runpy
+import sys
+import traceback
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from warplab.cli.output import FAILED, ReportOption, write_report, wrong_call
+from warplab.gpu.devices import Device, device_named
+
+if TYPE_CHECKING:
+    from warplab.runtime.report import LaunchReport
+
+
+class _Log:
+    """Prints each mistake once, and lets the program go on."""
+
+    def __init__(self, keep: bool) -> None:
+        self.launches: list[dict[str, Any]] = []
+        self.count, self.seconds, self.failed = 0, 0.0, False
+        self._keep, self._said = keep, set[object]()
+
+    def __call__(self, report: LaunchReport) -> None:
+        sys.stdout.write(report.printed)
+        self.count, self.seconds = self.count + 1, self.seconds + report.seconds
+        self.failed |= bool(report.errors)
+        if self._keep:
+            self.launches.append(report.as_json())
+        for finding in report.findings:
+            if (key := (report.kernel, finding.kind, *finding.lines)) not in self._said:
+                self._said.add(key)
+                print(f"\n{finding.message}", file=sys.stderr)
+
+
+def _print_own_frames(error: BaseException) -> None:
+    from warplab.frontends.user_code import is_user_file
+
+    summary = traceback.TracebackException.from_exception(error)
+    own = [frame for frame in summary.stack if is_user_file(frame.filename)]
+    if hasattr(error, "_render_traceback_") or isinstance(error, SyntaxError):
+        summary.stack[:] = own
+    elif own:
+        del summary.stack[: summary.stack.index(own[0])]
+    print(*summary.format(), sep="", end="", file=sys.stderr)
+
+
+def _succeeds(target: str, is_module: bool) -> bool:
+    try:
+        if is_module:
+            runpy.run_module(target, run_name="__main__", alter_sys=True)
+        else:
+            runpy.run_path(target, run_name="__main__")
+    except SystemExit as stop:
+        if not isinstance(stop.code, int | None):
+            print(stop.code, file=sys.stderr)
+        return not stop.code
+    except Exception as error:
+        _print_own_frames(error)
+        return False
+    return True
+
+
+def _run(device: Device, target: str, is_module: bool, report: Path | None) -> bool:
+    from warplab.frontends.selection import virtual_gpu
+    from warplab.runtime.report import format_seconds
+
+    gpu, log = virtual_gpu(device), _Log(keep=report is not None)
+    gpu.listener, gpu.pinned = log, True
+    try:
+        return _succeeds(target, is_module) and not log.failed
+    finally:
+        write_report(report, {"version": 1, "device": gpu.device.name, "launches": log.launches})
+        launches = f"{log.count:,} launch{'es' * (log.count != 1)} on a virtual {gpu.device.title}"
+        outcome = "with errors" if log.failed else "no errors found"
+        print(f"\nwarplab: {launches}, {format_seconds(log.seconds)} modelled, {outcome}.", file=sys.stderr)
+
+
+def run(
+    program: Annotated[list[str] | None, typer.Argument(metavar="(SCRIPT | -m MODULE) [ARGS]...")] = None,
+    device: Annotated[str, typer.Option(help="t4, l4 or a100.")] = "t4",
+    report: ReportOption = None,
+) -> None:
+    """Run an unchanged Python program on the virtual GPU."""
+    is_module = bool(program and program[0] == "-m")
+    words = (program or [])[is_module:]
+    if not words or words[0].startswith("-"):
+        wrong_call(f"there is no option {words[0]}." if words else "name a script, or a module after -m.")
+    try:
+        chosen = device_named(device)
+    except ValueError as error:
+        wrong_call(str(error))
+    sys.argv = list(words)
+    sys.path.insert(0, os.getcwd() if is_module else str(Path(words[0]).resolve().parent))
+    if not (
+        importlib.util.find_spec(words[0].partition(".")[0] or "?") if is_module else Path(words[0]).is_file()
+    ):
+        wrong_call(f"there is no {'module' if is_module else 'file'} named {words[0]}.")
+    if not _run(chosen, words[0] if is_module else os.path.abspath(words[0]), is_module, report):
+        raise typer.Exit(FAILED)

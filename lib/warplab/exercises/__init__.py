@@ -1,0 +1,1 @@
+"""The exercises, and how an answer is recorded as plans and then judged by replaying them."""

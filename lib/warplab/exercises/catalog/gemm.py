@@ -1,0 +1,80 @@
+"""Matrix multiplication."""
+
+import numpy as np
+
+from warplab.exercises.exercise import (
+    FLOAT32_STEP,
+    Exercise,
+    KernelExercise,
+    Level,
+    NumberExercise,
+    Speed,
+    normal_inputs,
+)
+
+LESSON = "02_tiling/05_gemm"
+
+
+def _product(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The tolerance is twice the worst that a float32 sum of this length can do, in any order."""
+    return a @ b, (a.shape[1] + 1) * FLOAT32_STEP * (abs(a) @ abs(b))
+
+
+EXERCISES: tuple[Exercise, ...] = (
+    NumberExercise(
+        "tiled_loads",
+        LESSON,
+        answer=32,
+        explanation="256 / 16 = 16 rounds, with one element of a and one of b in each: 16 times fewer than 512.",
+        hint="How many rounds does it take to cross 256 columns of a? What does one thread load in each?",
+        near_misses={
+            16: "That is the number of rounds. How many tiles are filled in each?",
+            512: "That is the plain kernel's count, and the tiled one's from shared memory. Count global loads only.",
+            8192: "That is the whole block's count. Its 256 threads share the work.",
+        },
+    ),
+    NumberExercise(
+        "tile_bytes",
+        LESSON,
+        answer=8192,
+        explanation="Two tiles of 32 × 32 float32 values, at 4 bytes each: 8 KiB of the 48 KiB that a block may have.",
+        hint="Count the tiles, the elements in each, and the bytes in a float32.",
+        near_misses={
+            4096: "That is one tile.",
+            2048: "That is the number of elements, or the bytes for 16 × 16 tiles.",
+            8: "Give it in bytes.",
+        },
+    ),
+    KernelExercise(
+        "matmul",
+        LESSON,
+        shapes=lambda rows, depth, cols: {"a": (rows, depth), "b": (depth, cols), "out": (rows, cols)},
+        inputs=normal_inputs,
+        expected=_product,
+        cases=(
+            (1, 1, 1),
+            (3, 5, 2),
+            (16, 16, 16),
+            (32, 32, 32),
+            (17, 33, 9),
+            (5, 40, 70),
+            (70, 6, 20),
+            (67, 81, 45),
+        ),
+        grading_cases=((2, 300, 3), (1, 7, 131), (131, 7, 1), (64, 96, 128), (129, 65, 97)),
+        speed=Speed(
+            sizes=(640, 128, 512),  # whole waves of 16 x 16 or 32 x 32 blocks on 40 SMs
+            correct_score=0.6,
+            levels=(
+                Level(
+                    "tiled",
+                    "gemm.tiled",
+                    ratio=1.25,
+                    score=1.0,
+                    hint="Stage tiles of a and b in shared memory, let threadIdx.x run along the rows of "
+                    "every array (as the last index), and keep the sum in float32.",
+                ),
+            ),
+        ),
+    ),
+)

@@ -1,0 +1,52 @@
+"""Says where an output is wrong."""
+
+import numpy as np
+
+_MAP_ROWS, _MAP_COLUMNS = 16, 64
+_MARKS = np.array([".", "?", "x"])  # right, never written, wrong
+
+
+def _span(name: str, indices: np.ndarray) -> str:
+    low, high = indices.min(), indices.max()
+    return f"{name} {low:,}" if low == high else f"{name}s {low:,} to {high:,}"
+
+
+def _map(states: np.ndarray) -> str:
+    """One character per element, or per patch of them: the worst in the patch decides."""
+    states = np.atleast_2d(states)
+    height, width = (
+        -(-size // limit) for size, limit in zip(states.shape, (_MAP_ROWS, _MAP_COLUMNS), strict=True)
+    )
+    for axis, step in enumerate((height, width)):
+        states = np.maximum.reduceat(states, np.arange(0, states.shape[axis], step), axis)
+    patch = f"{height} × {width}" if height > 1 else f"{width:,}"
+    scale = f"; each mark stands for {patch} elements" if height * width > 1 else ""
+    rows = ("  " + "".join(row) for row in _MARKS[states])
+    return "\n".join([f"A map of the output (. right, x wrong, ? never written{scale}):", *rows])
+
+
+def describe_difference(
+    name: str, actual: np.ndarray, unwritten: np.ndarray, expected: np.ndarray, tolerance: np.ndarray
+) -> str | None:
+    """None if every element was written and is within its tolerance. NaN never is."""
+    with np.errstate(invalid="ignore"):
+        wrong = ~(abs(actual - expected) <= tolerance) & ~unwritten
+    if not wrong.any() and not unwritten.any():
+        return None
+    lines, axes = [], ("element",) if actual.ndim == 1 else ("row", "column")
+    for mask, problem in ((unwritten, "never written"), (wrong, "wrong")):
+        if count := int(mask.sum()):
+            spans = ", ".join(_span(axis, at) for axis, at in zip(axes, np.nonzero(mask), strict=False))
+            lines.append(f"`{name}` is {problem} at {count:,} of {mask.size:,} places, within {spans}.")
+    if wrong.any():
+        first = tuple(np.argwhere(wrong)[0])
+        lines.append(
+            f"{name}[{', '.join(map(str, first))}] is {actual[first]:.7g}, and should be {expected[first]:.7g}."
+        )
+        if not np.isfinite(actual[wrong]).all():
+            lines.append("NaN and inf come from an overflow, or from 0 / 0.")
+        elif np.abs(actual - expected)[wrong].max() < 0.01 * np.abs(expected).max():
+            lines.append("That is close, but further off than float32 rounding explains.")
+    if actual.size > 1 and actual.ndim <= 2:
+        lines.append(_map(2 * wrong + unwritten))
+    return "\n".join(lines)

@@ -1,0 +1,106 @@
+"""A plan: all that a host function asked of the GPU, as plain data. A submission: one answer's plans."""
+
+from typing import Annotated, Literal
+
+import msgspec
+from msgspec import Meta
+
+from warplab.gpu.launch import ArrayInfo, Code, Geometry, Long, Name, Plain, Size
+
+MAX_STEPS = 10_000
+MAX_SUBMISSION_BYTES = 64 * 2**20
+MAX_MESSAGE = 4000
+
+Message = Annotated[str, Meta(max_length=MAX_MESSAGE)]
+
+
+class Place(Plain, frozen=True):
+    """Buffers are numbered as they come to exist, starting with the function's own arrays."""
+
+    buffer: Size
+    offset: Long = 0
+    array: ArrayInfo | None = None
+
+
+class Allocate(Plain, frozen=True, tag=True):
+    size: Size
+
+
+class FindVariable(Plain, frozen=True, tag=True):
+    """Makes a module's variable the next buffer."""
+
+    code: Size
+    module: Size
+    name: str
+
+
+class Free(Plain, frozen=True, tag=True):
+    buffer: Size
+
+
+class Write(Plain, frozen=True, tag=True):
+    target: Place
+    data: bytes
+
+
+class Fill(Plain, frozen=True, tag=True):
+    target: Place
+    byte: Size
+    size: Size
+
+
+class Copy(Plain, frozen=True, tag=True):
+    target: Place
+    source: Place
+    size: Size
+
+
+class Run(Plain, frozen=True, tag=True):
+    code: Size
+    module: Size
+    geometry: Geometry
+    arguments: tuple[bytes | Place, ...]
+
+
+Step = Allocate | FindVariable | Free | Write | Fill | Copy | Run
+
+
+class Failure(Plain, frozen=True):
+    """Why the host function did not finish."""
+
+    kind: Literal["unfinished", "refused", "raised", "unsupported"]
+    message: Message
+
+
+class Plan(Plain, frozen=True):
+    sizes: tuple[Size, ...]
+    steps: Annotated[tuple[Step, ...], Meta(max_length=MAX_STEPS)] = ()
+    failure: Failure | None = None
+
+
+class Submission(Plain, frozen=True):
+    version: Literal[1]
+    exercise: Name
+    number: float | None = None
+    codes: tuple[Code, ...] = ()
+    plans: Annotated[tuple[Plan, ...], Meta(max_length=100)] = ()
+    failure: Failure | None = None  # of the answer as a whole
+    placeholder: Message = ""  # says where a kernel still holds the lesson's `raise NotImplementedError()`
+
+
+class BadSubmission(ValueError):
+    pass
+
+
+def encode(submission: Submission) -> str:
+    return msgspec.json.encode(submission).decode()
+
+
+def decode(text: str | bytes) -> Submission:
+    """The text comes from a student's process, so nothing in it is trusted."""
+    if len(text) > MAX_SUBMISSION_BYTES:
+        raise BadSubmission(f"it is larger than the limit of {MAX_SUBMISSION_BYTES // 2**20} MiB")
+    try:
+        return msgspec.json.decode(text, type=Submission)
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        raise BadSubmission(str(error)[:200]) from None

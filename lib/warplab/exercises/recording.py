@@ -1,0 +1,137 @@
+"""Calls a host function on arrays that have shapes but no values, and keeps the plan."""
+
+import inspect
+import math
+import numbers
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from warplab.exercises.exercise import Exercise, KernelExercise, NumberExercise, Sizes
+from warplab.exercises.plan import MAX_MESSAGE, Failure, Plan, Submission
+from warplab.exercises.recorder import Recorder, Refusal
+from warplab.frontends.numba import session
+from warplab.frontends.user_code import is_user_file, without_colour
+from warplab.gpu.devices import DEVICES, Device
+from warplab.ptx.errors import UnsupportedPtx
+from warplab.runtime.errors import Explained
+
+GRADING_DEVICE = DEVICES["t4"]
+
+
+@dataclass(frozen=True)
+class StandIn:
+    shape: Sizes
+    dtype: np.dtype
+    order: str = "C"
+
+
+class Recording:
+    def __init__(self, device: Device, allow_library: bool) -> None:
+        self.recorder, self.placeholder = Recorder(device), ""
+        self._allow_library = allow_library
+
+    def inspect_kernel(self, function: Any, captured_arrays: Any) -> None:
+        if captured_arrays:
+            what = f"The kernel {function.__name__} uses a device array that is not one of its arguments."
+            self.recorder.refuse(what, "pass the array to the kernel.")
+        if not self._allow_library and (function.__module__ or "").startswith("warplab.kernels"):
+            self.recorder.refuse("Your function launches one of the course's own kernels.", "write your own.")
+        if "NotImplementedError" in function.__code__.co_names:
+            self.placeholder = f"Replace `raise NotImplementedError()` in {function.__name__} with your code."
+
+    def plan(self, function: Callable[..., Any], arguments: Sequence[Any], sizes: Sizes = ()) -> Plan:
+        """Each distinct StandIn among the arguments becomes a buffer, in order."""
+        self.recorder.begin()
+        stand_ins = {id(item): item for item in arguments if isinstance(item, StandIn)}
+        arrays = {
+            key: session.array_at(self.recorder.new_buffer(), item.shape, item.dtype, item.order)
+            for key, item in stand_ins.items()
+        }
+        function(*(arrays.get(id(item), item) for item in arguments))
+        if self.recorder.refusal:
+            raise self.recorder.refusal
+        return Plan(sizes, tuple(self.recorder.steps))
+
+
+@contextmanager
+def recording(device: Device, allow_library: bool) -> Iterator[Recording]:
+    current = Recording(device, allow_library)
+    with session.attached(current.recorder), session.compiling_afresh(current.inspect_kernel):
+        yield current
+
+
+def describe_failure(error: BaseException) -> Failure:
+    if isinstance(error, Refusal | UnsupportedPtx):
+        return Failure("refused" if isinstance(error, Refusal) else "unsupported", str(error)[:MAX_MESSAGE])
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if is_user_file(frame.filename)]
+    if isinstance(error, NotImplementedError) and frames and not error.args:
+        return Failure(
+            "unfinished", f"Replace `raise NotImplementedError()` in {frames[-1].name} with your code."
+        )
+    text = getattr(error, "plain_words", None) or without_colour(str(error)).strip()
+    if not isinstance(error, Explained) and not hasattr(error, "plain_words"):
+        place = f"  line {frames[-1].lineno}  {frames[-1].line}\n" if frames else ""
+        text = f"Your code raised {type(error).__name__}.\n{place}{text}"
+    return Failure("raised", text[:MAX_MESSAGE].encode(errors="replace").decode())
+
+
+def _refused(exercise: Exercise, message: str) -> Submission:
+    return Submission(1, exercise.name, failure=Failure("refused", message))
+
+
+def _signature_problem(exercise: KernelExercise, answer: Any) -> str | None:
+    names = list(exercise.shapes(*exercise.cases[0]))
+    wanted = f"{exercise.name}({', '.join(names)})"
+    if hasattr(answer, "forall") or hasattr(type(answer), "__getitem__"):
+        return f"The answer must be a plain Python function, {wanted}, that launches your kernel; not the kernel itself."
+    try:
+        inspect.signature(answer).bind(*names)
+    except (TypeError, ValueError):
+        return f"The answer must be a function that can be called as {wanted}."
+    return None
+
+
+def record_cases(
+    exercise: KernelExercise, answer: Any, cases: Sequence[Sizes], allow_library: bool = False
+) -> Submission:
+    plans = []
+    with recording(GRADING_DEVICE, allow_library) as current:
+        for sizes in cases:
+            stand_ins = [StandIn(shape, np.dtype(np.float32)) for shape in exercise.shapes(*sizes).values()]
+            try:
+                plans.append(current.plan(answer, stand_ins, sizes))
+            except (Exception, SystemExit) as error:
+                plans.append(Plan(sizes, failure=describe_failure(current.recorder.refusal or error)))
+                break
+    return Submission(
+        1, exercise.name, None, tuple(current.recorder.codes), tuple(plans), None, current.placeholder
+    )
+
+
+def _record_number(exercise: NumberExercise, answer: Any) -> Submission:
+    if isinstance(answer, np.ndarray) and answer.size == 1:
+        answer = answer.item()
+    if isinstance(answer, bool) or not isinstance(answer, numbers.Real):
+        return _refused(
+            exercise, f"The answer must be one number, such as 1024, not a {type(answer).__name__}."
+        )
+    if not abs(answer) < 1e300 or math.isnan(answer):
+        return _refused(exercise, "The answer must be a finite number.")
+    return Submission(1, exercise.name, number=float(answer))
+
+
+def record_answer(exercise: Exercise, answer: Any, grading: bool = False) -> Submission:
+    if answer is None or answer is Ellipsis:
+        return Submission(
+            1, exercise.name, failure=Failure("unfinished", "Replace the `...` with your answer.")
+        )
+    if isinstance(exercise, NumberExercise):
+        return _record_number(exercise, answer)
+    if problem := _signature_problem(exercise, answer):
+        return _refused(exercise, problem)
+    return record_cases(exercise, answer, exercise.all_cases(grading))

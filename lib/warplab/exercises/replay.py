@@ -1,0 +1,78 @@
+"""Runs a plan on a virtual GPU of its own."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from warplab.exercises import plan
+from warplab.exercises.plan import BadSubmission
+from warplab.gpu.devices import Device
+from warplab.gpu.launch import Code, Launch, Pointer
+from warplab.runtime.launcher import Allowance
+from warplab.runtime.report import LaunchReport
+from warplab.runtime.virtual import VirtualGpu
+
+
+class Replay:
+    def __init__(
+        self, device: Device, allowance: Allowance, checks: bool = True, capacity: int | None = None
+    ) -> None:
+        self._gpu = VirtualGpu(device, checks)
+        self._gpu.allowance = allowance
+        self._gpu.memory.capacity = min(self._gpu.memory.capacity, capacity or device.memory_bytes)
+        self._buffers: list[int] = []
+        self._scratch: set[int] = set()
+        self.launches: list[LaunchReport] = []
+        self.seconds = 0.0  # modelled: the launches, and any copies and fills between them
+
+    def add_array(self, array: np.ndarray, is_set: bool = True) -> None:
+        """Gives the next buffer the size of a contiguous array and, if it `is_set`, its values."""
+        self._buffers.append(self._gpu.allocate(array.nbytes))
+        if is_set:
+            self._gpu.write(self._buffers[-1], array.ravel("K").view(np.uint8))
+
+    def values(self, buffer: int, like: np.ndarray) -> np.ndarray:
+        return self._gpu.read(self._buffers[buffer], like.nbytes).view(like.dtype).reshape(like.shape)
+
+    def unwritten(self, buffer: int, like: np.ndarray) -> np.ndarray:
+        unset = self._gpu.memory.unset_bytes(self._buffers[buffer], like.nbytes)
+        return unset.reshape(*like.shape, like.itemsize).any(axis=-1)
+
+    def _address(self, place: plan.Place) -> int:
+        if place.buffer >= len(self._buffers):
+            raise BadSubmission("it names a buffer that does not exist")
+        return self._buffers[place.buffer] + place.offset
+
+    def run(self, steps: Sequence[plan.Step], codes: Sequence[Code]) -> None:
+        """Stops after the first launch with an error: what follows it would only echo that."""
+        gpu = self._gpu
+        for step in steps:
+            if isinstance(step, plan.Run | plan.FindVariable) and step.code >= len(codes):
+                raise BadSubmission("it names a kernel that does not exist")
+            match step:
+                case plan.Allocate(size):
+                    self._scratch.add(len(self._buffers))
+                    self._buffers.append(gpu.allocate(size))
+                case plan.FindVariable(code, module, name):
+                    self._buffers.append(gpu.variable(codes[code], module, name)[0])
+                case plan.Free(buffer) if buffer in self._scratch:
+                    self._scratch.remove(buffer)
+                    gpu.free(self._buffers[buffer])
+                case plan.Write(target, data):
+                    gpu.write(self._address(target), np.frombuffer(data, np.uint8))
+                    self.seconds += len(data) / gpu.device.host_bytes_per_second
+                case plan.Fill(target, byte, size):
+                    gpu.fill(self._address(target), byte, size)
+                    self.seconds += size / gpu.device.dram_bytes_per_second
+                case plan.Copy(target, source, size):
+                    gpu.copy(self._address(target), self._address(source), size)
+                    self.seconds += 2 * size / gpu.device.dram_bytes_per_second
+                case plan.Run(code, module, geometry, arguments):
+                    values = (
+                        item if isinstance(item, bytes) else Pointer(self._address(item), item.array)
+                        for item in arguments
+                    )
+                    self.launches.append(gpu.run(Launch(codes[code], module, geometry, tuple(values))))
+                    self.seconds += self.launches[-1].seconds
+                    if self.launches[-1].errors:
+                        return

@@ -1,0 +1,169 @@
+"""Kernels written in CUDA C++ or in PTX."""
+
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numba.cuda.errors import normalize_kernel_dimensions
+
+from warplab.frontends import nvrtc
+from warplab.frontends.arguments import geometry_of, module_numbers, wrong_argument
+from warplab.frontends.c_parameters import Misfit, Parameter, parameters_of
+from warplab.frontends.numba import session
+from warplab.frontends.selection import current_device
+from warplab.gpu.launch import PTX_SOURCE, ArrayInfo, Code, Launch, Pointer
+from warplab.gpu.loading.program import link
+from warplab.perf.resources import registers_by_kernel
+from warplab.ptx.names import demangle
+from warplab.runtime.backend import Backend
+
+_C_FILE = "warplab_cell.cu"
+
+
+class Kernel:
+    def __init__(self, module: "Module", name: str) -> None:
+        self._module, self.__name__ = module, name
+
+    def __repr__(self) -> str:
+        return f"<kernel {self.__name__}>"
+
+    def __call__(self, *_: Any) -> None:
+        raise ValueError(
+            f"A kernel must be told how many threads to run: write {self.__name__}[blocks, threads](...)."
+        )
+
+    def __getitem__(self, configuration: Any) -> Callable[..., None]:
+        if not isinstance(configuration, tuple) or not 2 <= len(configuration) <= 4:
+            raise ValueError(
+                "Launch a kernel as kernel[blocks, threads] or kernel[blocks, threads, stream, shared_bytes]."
+            )
+        grid, block, stream, shared_bytes = (*configuration, 0, 0)[:4]
+        geometry = geometry_of(*normalize_kernel_dimensions(grid, block), shared_bytes)
+
+        def launch(*values: Any) -> None:
+            backend = session.attached_backend()
+            if backend is None:
+                raise RuntimeError(
+                    'CUDA C++ and PTX run on a virtual GPU only. Call warplab.use("t4") first.'
+                )
+            code, parameters = self._module._code(self.__name__, backend)
+            copies_back: list[Callable[[], Any]] = []
+            try:
+                if len(values) != len(parameters):
+                    raise Misfit(f"It takes {len(parameters)} arguments, and was given {len(values)}.")
+                arguments = tuple(
+                    _argument(*pair, stream, copies_back) for pair in zip(parameters, values, strict=True)
+                )
+            except Misfit as error:
+                finding = wrong_argument(
+                    code.name, str(error), "make the arguments match the kernel's parameters."
+                )
+                backend.launch(Launch(code, self._module._number, geometry, ()), 0, [finding])
+                return
+            backend.launch(Launch(code, self._module._number, geometry, arguments), int(stream))
+            for copy_back in copies_back:
+                copy_back()
+
+        return launch
+
+
+def _argument(
+    parameter: Parameter, value: Any, stream: Any, copies_back: list[Callable[[], Any]]
+) -> bytes | Pointer:
+    if not isinstance(value, np.ndarray) and not hasattr(value, "__cuda_array_interface__"):
+        return parameter.pack(value)
+    array = session.array_argument(value, stream, copies_back)
+    parameter.check_array(array.dtype)
+    return Pointer(
+        array.ptr or 0,
+        ArrayInfo(parameter.name, array.shape, array._layout.strides_in_bytes, array.dtype.itemsize),
+    )
+
+
+class Module:
+    """Its kernels launch as Numba's do: module["name"][blocks, threads](*arguments)."""
+
+    def __init__(self, source: str, is_c: bool) -> None:
+        if not isinstance(source, str):
+            raise TypeError(f"Expected the source as text, not {type(source).__name__}.")
+        self._source, self._is_c, self._number = source.removeprefix("\ufeff"), is_c, next(module_numbers)
+        self._codes: dict[tuple[str, int], tuple[Code, list[Parameter]]] = {}
+        self._backends: weakref.WeakSet[Backend] = weakref.WeakSet()
+        self._entries(self.ptx)  # so that mistakes show now, not at the first launch
+
+    @property
+    def ptx(self) -> str:
+        """The PTX, for the device in use."""
+        return self._compile(current_device().target)[0]
+
+    def _compile(self, target: int, expression: str = "") -> tuple[str, str]:
+        if self._is_c:
+            return nvrtc.compile_to_ptx(self._source, _C_FILE, target, expression=expression)
+        link((self._source,))
+        registers_by_kernel(self._source, target)
+        return self._source, ""
+
+    @staticmethod
+    def _entries(text: str) -> list[str]:
+        return [name for name, function in link((text,)).functions.items() if function.is_kernel]
+
+    def _names(self) -> list[str]:
+        return [demangle(entry) for entry in self._entries(self.ptx)]
+
+    def __repr__(self) -> str:
+        return f"<module with the kernels: {', '.join(self._names())}>"
+
+    def __getitem__(self, name: str) -> Kernel:
+        self._find(name, current_device().target)
+        return Kernel(self, name)
+
+    def _find(self, name: str, target: int) -> tuple[str, str]:
+        text = self._compile(target)[0]
+        if self._is_c and "<" in name:  # a template is compiled when it is named
+            return self._compile(target, name)
+        entries = [entry for entry in self._entries(text) if name in (entry, demangle(entry))]
+        if len(entries) != 1:
+            problem = "several kernels" if entries else "no kernel"
+            raise KeyError(
+                f"The module has {problem} named {name!r}. It has: {', '.join(self._names()) or 'none'}."
+            )
+        return text, entries[0]
+
+    def _code(self, name: str, backend: Backend) -> tuple[Code, list[Parameter]]:
+        if backend not in self._backends:
+            self._backends.add(backend)
+            weakref.finalize(self, backend.unload, self._number)
+        key = name, backend.device.target
+        if key not in self._codes:
+            text, entry = self._find(*key)
+            functions, lines = link((text,)).functions, dict(enumerate(self._source.split("\n"), 1))
+            files = {
+                file
+                for function in functions.values()
+                for item in function.instructions()
+                for file, _ in item.origin
+            }
+            own = [file for file in files if file.endswith(_C_FILE)] if self._is_c else [PTX_SOURCE]
+            code = Code(
+                name[:200],
+                entry,
+                "cuda_c" if self._is_c else "ptx",
+                (text,),
+                sources=dict.fromkeys(own, lines),
+            )
+            self._codes[key] = (
+                code,
+                parameters_of(functions[entry], name, self._source if self._is_c else None),
+            )
+        return self._codes[key]
+
+
+def cuda_c(source: str) -> Module:
+    """Compiles CUDA C++. Launch a kernel as module["name"][grid, block, stream, shared_bytes](*arguments)."""
+    return Module(source, is_c=True)
+
+
+def ptx(text: str) -> Module:
+    """Loads PTX. Launch a kernel as module["name"][grid, block, stream, shared_bytes](*arguments)."""
+    return Module(text, is_c=False)

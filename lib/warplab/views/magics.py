@@ -1,0 +1,16 @@
+"""The `%%cuda` cell magic."""
+
+from typing import Any
+
+from warplab.frontends.modules import cuda_c
+
+
+def run_cuda_cell(namespace: dict[str, Any], line: str, cell: str) -> None:
+    module_name = line.strip()
+    if module_name and not module_name.isidentifier():
+        raise ValueError(f"%%cuda takes one optional name for the module, not {module_name!r}.")
+    module = cuda_c("\n" + cell)  # so that line numbers count the %%cuda line, as the editor does
+    names = module._names()
+    namespace.update({name: module[name] for name in names if names.count(name) == 1})
+    if module_name:
+        namespace[module_name] = module
