@@ -73,6 +73,8 @@ def _run(device: Device, target: str, is_module: bool, report: Path | None) -> b
 
     gpu, log = virtual_gpu(device), _Log(keep=report is not None)
     gpu.listener, gpu.pinned = log, True
+    paths = str(Path(__file__).with_name("child_site")), os.environ.get("PYTHONPATH")
+    os.environ.update(PYTHONPATH=os.pathsep.join(filter(None, paths)), WARPLAB_CHILD_DEVICE=device.name)
     try:
         return _succeeds(target, is_module) and not log.failed
     finally:

@@ -5,9 +5,21 @@ stamp: block, clock, thread and op, packed in that order. Two of a kind are enou
 the two furthest apart: whatever thread comes next, it is unordered with one if it is with any.
 """
 
+from typing import NamedTuple
+
 from warplab.gpu.addresses import FIRST_SHARED_REGION, GLOBAL, SHARED
 from warplab.gpu.core.layout import ACCESS, COPY_LANDED, STRONG, WRITES, event_at, op_at, region_at
-from warplab.gpu.core.native import Record, entry, first_lane, helper, longs_at, record_accessor, struct
+from warplab.gpu.core.native import (
+    Record,
+    address,
+    entry,
+    first_lane,
+    helper,
+    longs_at,
+    record_accessor,
+    struct,
+    words_at,
+)
 
 THREAD_BITS = 10
 PLANES = 5
@@ -33,11 +45,6 @@ SCAN = struct(
     thread_shift="i8",
     clock_shift="i8",
     block_shift="i8",
-    # Of the event in hand. The stamps from `floor` up to `horizon` are ordered before it by a barrier.
-    floor="i8",
-    horizon="i8",
-    sync_clock="i8",
-    grid_clock="i8",
 )
 SHADOW = struct(cells="i8", count="i8", shift="i8", has_atomics="i8", quiet_phase="i8", busy_phase="i8")
 CONFLICT = struct(event="i8", offset="i8", earlier="i8", later="i8")
@@ -45,27 +52,39 @@ CONFLICT = struct(event="i8", offset="i8", earlier="i8", later="i8")
 _scan_at, _shadow_at, _conflict_at = map(record_accessor, (SCAN, SHADOW, CONFLICT))
 
 
+class _Moment(NamedTuple):
+    """Of the event in hand. The stamps from `floor` up to `horizon` are ordered before it by a barrier."""
+
+    floor: int
+    horizon: int
+    sync_clock: int
+    grid_clock: int
+    thread_shift: int
+    clock_shift: int
+    block_shift: int
+
+
 @helper
-def _distance(scan: Record, a: int, b: int) -> int:
+def _distance(now: _Moment, a: int, b: int) -> int:
     """0 for one thread, 1 for one warp, 2 for one block, else 3."""
-    threads = (a ^ b) >> scan.thread_shift & (1 << THREAD_BITS) - 1
-    return 3 if (a ^ b) >> scan.block_shift else 2 if threads >> 5 else 1 if threads else 0
+    threads = (a ^ b) >> now.thread_shift & (1 << THREAD_BITS) - 1
+    return max(3 * ((a ^ b) >> now.block_shift != 0), (threads > 0) + (threads >= 32))
 
 
 @helper
-def _ordered(scan: Record, earlier: int, later: int) -> bool:
-    if earlier == 0 or scan.floor <= earlier < scan.horizon:
+def _ordered(now: _Moment, earlier: int, later: int) -> bool:
+    if earlier == 0 or now.floor <= earlier < now.horizon:
         return True
-    distance = _distance(scan, earlier, later)
-    clock = (earlier & (1 << scan.block_shift) - 1) >> scan.clock_shift
-    return distance == 0 or clock < (scan.sync_clock if distance == 1 else scan.grid_clock)
+    distance = _distance(now, earlier, later)
+    clock = (earlier & (1 << now.block_shift) - 1) >> now.clock_shift
+    return (distance == 0) | (clock < (now.sync_clock if distance == 1 else now.grid_clock))
 
 
 @helper
-def _check(scan: Record, earlier: int, later: int, strong: int, offset: int) -> None:
+def _check(scan: Record, now: _Moment, earlier: int, later: int, strong: int, offset: int) -> None:
     if (
-        not _ordered(scan, earlier, later)
-        and not strong & op_at(scan.ops, earlier & (1 << scan.thread_shift) - 1).flags
+        not _ordered(now, earlier, later)
+        and not strong & op_at(scan.ops, earlier & (1 << now.thread_shift) - 1).flags
     ):
         conflict = _conflict_at(scan.conflicts, scan.conflict_count)
         conflict.event, conflict.offset, conflict.earlier, conflict.later = (
@@ -78,50 +97,64 @@ def _check(scan: Record, earlier: int, later: int, strong: int, offset: int) -> 
 
 
 @helper
-def _remember(scan: Record, first: int, second: int, stamp: int) -> None:
+def _remember(now: _Moment, first: int, second: int, stamp: int) -> None:
     one, other = longs_at(first), longs_at(second)
-    if _ordered(scan, one[0], stamp):
-        one[0] = stamp
-    elif _ordered(scan, other[0], stamp) or _distance(scan, one[0], stamp) > _distance(
-        scan, one[0], other[0]
+    if (
+        (one[0] ^ other[0]) >> now.block_shift
+        and one[0]
+        and other[0]
+        and not (now.grid_clock or now.floor == 0)
     ):
+        return  # two blocks have been here, and nothing is further apart than that
+    if _ordered(now, one[0], stamp):
+        one[0] = stamp
+    elif _ordered(now, other[0], stamp) or _distance(now, one[0], stamp) > _distance(now, one[0], other[0]):
         other[0] = stamp
 
 
 @helper
-def _visit(scan: Record, shadow: Record, offset: int, stamp: int, flags: int, changed: int) -> None:
-    cell, plane, strong = shadow.cells + 8 * (offset >> shadow.shift), 8 * shadow.count, flags & STRONG
-    # Threads that store the same value, as to a flag, agree whichever comes last.
-    if changed or strong or not flags & WRITES:
-        _check(scan, longs_at(cell)[0], stamp, strong, offset)
-    first = _READS if flags & WRITES else _ATOMICS
-    for index in range(first, PLANES if shadow.has_atomics and not strong else _ATOMICS):
-        earlier = longs_at(cell + index * plane)
-        if earlier[0]:
-            _check(scan, earlier[0], stamp, strong, offset)
-            if flags & WRITES and not strong:
-                earlier[0] = 0
-    if flags & WRITES and not strong:
-        longs_at(cell)[_WRITE] = stamp
-    else:
-        own = cell + plane * (_ATOMICS if flags & WRITES else _READS)
-        _remember(scan, own, own + plane, stamp)
+def _visit_lanes(scan: Record, now: _Moment, shadow: Record, event: Record, op: Record, stamp: int) -> None:
+    cells, plane, shift = shadow.cells, 8 * shadow.count, shadow.shift
+    writes, strong, lanes, changed = op.flags & WRITES, op.flags & STRONG, event.lanes + 0, event.changed + 0
+    rivals = range(_READS if writes else _ATOMICS, PLANES if shadow.has_atomics and not strong else _ATOMICS)
+    parts = op.width >> shift
+    while lanes:
+        lane = first_lane(lanes)
+        lanes &= lanes - 1
+        own = stamp | lane << now.thread_shift
+        for part in range(parts):
+            offset = words_at(address(event))[lane] + (part << shift)
+            cell = cells + 8 * (offset >> shift)
+            # Threads that store the same value, as to a flag, agree whichever comes last.
+            if strong or not writes or changed >> lane & 1:
+                _check(scan, now, longs_at(cell)[_WRITE], own, strong, offset)
+            for index in rivals:
+                earlier = longs_at(cell + index * plane)
+                if earlier[0]:
+                    _check(scan, now, earlier[0], own, strong, offset)
+                    if writes and not strong:
+                        earlier[0] = 0
+            if writes and not strong:
+                longs_at(cell)[_WRITE] = own
+            else:
+                pair = cell + plane * (_ATOMICS if writes else _READS)
+                _remember(now, pair, pair + plane, own)
 
 
 @helper
-def _is_quiet(scan: Record, shadow: Record, event: Record) -> bool:
+def _is_quiet(scan: Record, shadow: Record, event: Record, phase: int) -> bool:
     """Whether no thread writes this shared array between the barriers around this read.
 
     Such reads are most of a tiled kernel, and cannot race with anything.
     """
-    if scan.horizon + 1 not in (shadow.quiet_phase, shadow.busy_phase):
-        shadow.busy_phase = scan.horizon + 1
+    if phase != shadow.quiet_phase and phase != shadow.busy_phase:
+        shadow.busy_phase = phase
         for position in range(scan.position + 1, scan.event_count):
             later = event_at(scan.events, position)
             if later.slot != event.slot:
                 continue
             if later.block != event.block or later.barrier_clock != event.barrier_clock:
-                shadow.quiet_phase = scan.horizon + 1
+                shadow.quiet_phase = phase
                 break
             if (
                 later.kind <= COPY_LANDED
@@ -129,7 +162,7 @@ def _is_quiet(scan: Record, shadow: Record, event: Record) -> bool:
                 and op_at(scan.ops, later.pc).flags & WRITES
             ):
                 break
-    return shadow.quiet_phase == scan.horizon + 1
+    return shadow.quiet_phase == phase
 
 
 @helper
@@ -138,37 +171,30 @@ def _scan_event(scan: Record, event: Record) -> int:
     if region.space != GLOBAL and region.space != SHARED:
         return SCANNED
     index, last_clock = event.region + 0, (1 << scan.block_shift - scan.clock_shift) - 1
-    scan.floor = event.block << scan.block_shift
-    scan.horizon = scan.floor + (min(event.barrier_clock, last_clock + 1) << scan.clock_shift)
-    stamp = scan.floor | min(event.clock, last_clock) << scan.clock_shift | event.pc
+    floor = event.block << scan.block_shift
+    horizon = floor + (min(event.barrier_clock + 0, last_clock + 1) << scan.clock_shift)
+    stamp = (
+        floor
+        | min(event.clock + 0, last_clock) << scan.clock_shift
+        | 32 * event.warp << scan.thread_shift
+        | event.pc
+    )
     if region.space == SHARED:
         index = scan.region_count + event.slot * scan.shared_count + event.region - FIRST_SHARED_REGION
-        scan.floor = 0  # what earlier blocks left in this slot does not count
+        floor = 0  # what earlier blocks left in this slot does not count
     shadow = _shadow_at(scan.shadows, index)
     if op.flags & WRITES:
-        shadow.busy_phase = scan.horizon + 1
-    elif region.space == SHARED and _is_quiet(scan, shadow, event):
+        shadow.busy_phase = horizon + 1
+    elif region.space == SHARED and _is_quiet(scan, shadow, event, horizon + 1):
         return SCANNED
     shift = first_lane(op.width // op.count | region.start)
     if not shadow.cells or shadow.shift > shift:
         scan.wanted_shadow, scan.wanted_shift = index, shift
         return NEEDS_SHADOW
     shadow.has_atomics |= op.flags & (WRITES | STRONG) == WRITES | STRONG
-    scan.sync_clock, scan.grid_clock = event.sync_clock, event.grid_clock
-    lanes = event.lanes + 0
-    while lanes:
-        lane = first_lane(lanes)
-        lanes &= lanes - 1
-        own = stamp | (32 * event.warp + lane) << scan.thread_shift
-        for part in range(op.width >> shadow.shift):
-            _visit(
-                scan,
-                shadow,
-                event.offsets[lane] + (part << shadow.shift),
-                own,
-                op.flags,
-                event.changed >> lane & 1,
-            )
+    shifts = scan.thread_shift, scan.clock_shift, scan.block_shift
+    now = _Moment(floor, horizon, event.sync_clock + 0, event.grid_clock + 0, shifts[0], shifts[1], shifts[2])
+    _visit_lanes(scan, now, shadow, event, op, stamp)
     return SCANNED
 
 

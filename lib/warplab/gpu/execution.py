@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from warplab.gpu import addresses
-from warplab.gpu.core import layout, scheduler
+from warplab.gpu.core import barriers, layout, scheduler, warps
 from warplab.gpu.core.access import SINK_BYTES
-from warplab.gpu.core.native import address_of
+from warplab.gpu.core.native import address_of, aligned_zeros
 from warplab.gpu.devices import Device
 from warplab.gpu.launch import Geometry
 from warplab.gpu.loading.calls import round_up
@@ -19,6 +19,7 @@ from warplab.gpu.printf import format_printf, read_string
 from warplab.gpu.slots import Slot
 
 DEFAULT_BUDGET = 2**27  # instructions per thread
+_MAX_BUDGET = 2**31
 _BURST = 2**18  # warp instructions between returns to Python, where an interrupt can land
 _EVENTS_PER_BURST = 4096
 _EVENT_MARGIN = 2048  # room for the most that one op or one barrier emits
@@ -82,7 +83,7 @@ class Execution:
         self._allocations = dict(memory.allocations)  # keeps their data alive, whatever is freed meanwhile
         self.regions = self._build_regions()
         self._registers = self._build_registers(variables, device)
-        self._events = np.empty(_EVENTS_PER_BURST + _EVENT_MARGIN, layout.EVENT)
+        self._events = aligned_zeros(_EVENTS_PER_BURST + _EVENT_MARGIN, layout.EVENT)
         self._sink = np.zeros(SINK_BYTES, np.uint8)
         self._state = np.zeros(1, layout.MACHINE)
         self._machine = self._state[0]
@@ -146,6 +147,8 @@ class Execution:
         )
         self._blocks = np.zeros(self.slot_limit, layout.BLOCK)
         fields = {
+            "run_warp": warps.run_warp.address,
+            "settle_barriers": barriers.settle_barriers.address if program.has_barriers else 0,
             "ops": address_of(self.ops),
             "op_count": self.ops.size,
             "regions": address_of(self.regions),
@@ -167,7 +170,7 @@ class Execution:
             "events": address_of(self._events),
             "event_limit": _EVENTS_PER_BURST,
             "sink": address_of(self._sink),
-            "budget": settings.budget,
+            "budget": min(settings.budget, _MAX_BUDGET),
         }
         for name, value in fields.items():
             self._machine[name] = value

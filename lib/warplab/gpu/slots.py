@@ -3,18 +3,16 @@
 import numpy as np
 
 from warplab.gpu.core import layout
-from warplab.gpu.core.native import Record, address_of
+from warplab.gpu.core.native import CACHE_LINE, Record, address_of, aligned_zeros
+from warplab.gpu.loading.calls import round_up
 from warplab.gpu.loading.program import Program
 
 _ARENA = 10  # bytes per byte: itself, its state, and the origin of an unset value stored there
 
 
 def _aligned_zeros(rows: int, size: int) -> np.ndarray:
-    """Rows that start on a cache line. Pages that are never touched take no memory."""
-    stride = -(-size // 64) * 64
-    block = np.zeros(rows * stride + 64, np.uint8)
-    start = -address_of(block) % 64
-    return block[start : start + rows * stride].reshape(rows, stride)
+    stride = round_up(size, CACHE_LINE)
+    return aligned_zeros(rows * stride).reshape(rows, stride)
 
 
 def _row_addresses(array: np.ndarray) -> np.ndarray:

@@ -9,14 +9,15 @@ from warplab.gpu.core.native import (
     address,
     address_of,
     entry,
+    fill_bytes,
     first_lane,
     helper,
     longs_at,
     record_accessor,
     struct,
     words_at,
-    words_shifted,
 )
+from warplab.gpu.core.rows import copy_words, words_shifted
 from warplab.gpu.execution import Burst, Execution
 
 SECTOR_BYTES, LINE_BYTES, BANKS = 32, 128, 32
@@ -65,8 +66,7 @@ def _count_wavefronts(traffic: Record, event: Record, op: Record, start: int, sc
     traffic.last_units = traffic.last_passes = 0
     for first in range(0, 32, group):
         lanes = event.lanes & ((1 << group) - 1) << first
-        for bank in range(BANKS):
-            per_bank[bank] = 0
+        fill_bytes(scratch + 8 * 32, 4 * BANKS, 0)
         worst = 0
         updates = op.flags & READS and op.flags & WRITES
         while lanes:
@@ -104,8 +104,7 @@ def _count(
         )
         if event.lanes != traffic.last_lanes or phase != traffic.last_phase or event.lanes & ~same:
             traffic.last_lanes, traffic.last_phase = event.lanes, phase
-            for each in range(32):
-                traffic.last_offsets[each] = event.offsets[each]
+            copy_words(address(traffic), address(event))
             if region.space == SHARED:
                 _count_wavefronts(traffic, event, op, start, scratch)
             else:

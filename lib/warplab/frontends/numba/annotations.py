@@ -174,30 +174,53 @@ def shared_arrays(modules: Sequence[str]) -> dict[str, ArrayInfo]:
     return arrays
 
 
-def _check_instructions(note: dict[str, Any], site: int) -> Iterator[str]:
-    count, values = len(note["rules"]), []
+def _check_function(rules: str, site: int) -> str:
+    """The test is in LLVM's own terms, so that it folds away or leaves the loop wherever it can."""
+    count = len(rules)
+    values = ", ".join(f"i64 %{kind}{axis}" for kind in ("index", "length") for axis in range(count))
+    index, shape = (", ".join(f"${start + axis}" for axis in range(count)) for start in (0, count))
+    lines = [
+        f"define internal void @warplab_check_{site}({values}) alwaysinline {{",
+        "%any0 = or i1 false, false",
+    ]
+    for axis, rule in enumerate(rules):
+        test = "or i1 false, false" if rule == "x" else f"icmp uge i64 %index{axis}, %length{axis}"
+        lines += [f"%outside{axis} = {test}", f"%any{axis + 1} = or i1 %any{axis}, %outside{axis}"]
+    assembly = f"warplab.index.{rules} {{{index}}}, {{{shape}}}, {site};"
+    lines += [f"br i1 %any{count}, label %report, label %done", "report:"]
+    lines += [
+        f'call void asm sideeffect "{assembly}", "{",".join("ll" * count)}"({values})',
+        "br label %done",
+    ]
+    return "\n".join([*lines, "done:", "ret void", "}"])
+
+
+def _check_call(note: dict[str, Any], site: int) -> Iterator[str]:
+    values = []
     for axis, ((type_, value), rule) in enumerate(zip(note["indices"], note["rules"], strict=True)):
         values.append(f"%warplab.{site}.index{axis}")
         cast = "bitcast" if type_ == "i64" else "zext" if rule == "u" else "sext"
         yield f"{values[-1]} = {cast} {type_} {value} to i64"
-    for axis in range(count):
+    for axis in range(len(note["rules"])):
         values.append(f"%warplab.{site}.length{axis}")
         yield f"{values[-1]} = extractvalue {' '.join(note['shape'])}, {axis}"
-    index, shape = (", ".join(f"${start + axis}" for axis in range(count)) for start in (0, count))
-    assembly = f"warplab.index.{note['rules']} {{{index}}}, {{{shape}}}, {site};"
-    arguments, location = ", ".join(f"i64 {value}" for value in values), note["location"]
-    call = f'call void asm sideeffect "{assembly}", "{",".join("l" * len(values))}"({arguments})'
-    yield call + (f", !dbg {location}" if location else "")
+    call = f"call void @warplab_check_{site}({', '.join(f'i64 {value}' for value in values)})"
+    yield f"{call}, !dbg {note['location']}" if note["location"] else call
 
 
 def with_index_checks(modules: Sequence[str]) -> tuple[list[str], list[IndexSite]]:
-    sites: list[IndexSite] = []
+    sites, functions = list[IndexSite](), list[str]()
 
     def expand(match: re.Match[str]) -> str:
         if match[1] != "index":
             return match[0]
-        note = json.loads(match[2])
+        note, site = json.loads(match[2]), len(sites)
         sites.append(IndexSite(note["array"], note["verb"]))
-        return "\n".join(_check_instructions(note, len(sites) - 1))
+        functions.append(_check_function(note["rules"], site))
+        return "\n".join(_check_call(note, site))
 
-    return [_NOTE.sub(expand, module) for module in modules], sites
+    checked = []
+    for module in modules:
+        functions.clear()
+        checked.append("\n".join([_NOTE.sub(expand, module), *functions]))
+    return checked, sites

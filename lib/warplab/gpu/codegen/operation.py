@@ -120,6 +120,11 @@ class Operation(Opcode):
             self.builder, self.builder.load(self._lanes_pointer(base, offset, type_), align=4), type_
         )
 
+    def word_pointers(self, row: ir.Value) -> list[ir.Value]:
+        """To each lane's word of a row, or only to the current lane's inside `each_lane`."""
+        lanes = map(I64, range(32)) if self._lane is None else [self._lane]
+        return [self.pointer(row, self.builder.mul(lane, I64(4)), I32) for lane in lanes]
+
     def _store_lanes(self, base: ir.Value, offset: ir.Value, value: Lanes) -> None:
         if self._lane is None:
             value = self.running.where(value, self.load_lanes(base, offset, value.type))

@@ -18,18 +18,16 @@ from warplab.gpu.core.layout import (
 from warplab.gpu.core.native import (
     Record,
     address,
-    bytes_at,
     call,
+    copy_bytes,
     entry,
     fill_bytes,
-    fill_words,
     first_lane,
     helper,
-    locate_longs,
-    locate_words,
     longs_at,
     words_at,
 )
+from warplab.gpu.core.rows import fill_words, locate_longs, locate_words, spread_words
 from warplab.gpu.core.state import blame_unset, draft_event
 
 SINK_BYTES = 64
@@ -64,14 +62,6 @@ def locate(warp: Record, op: Record, region: Record, lanes: int, offsets: int) -
     return locate_longs(row, lanes, op.offset, region.start, last, op.width, offsets)
 
 
-@helper
-def _copy_to_spare(region: Record) -> None:
-    source, spare = bytes_at(region.data), bytes_at(region.spare)
-    for position in range(region.size):
-        spare[position] = source[position]
-    region.data, region.spare = region.spare, 0
-
-
 @entry(*STEP_PARAMETERS)
 def access(machine: Record, block: Record, warp: Record, op: Record, remaining: int) -> int:
     operands = address(op) + OPERANDS
@@ -97,11 +87,11 @@ def access(machine: Record, block: Record, warp: Record, op: Record, remaining: 
         elif region.space == LOCAL:
             data += warp.stack
             map_ = data + 32 * machine.stack_bytes if machine.tracks_stack else 0
-            for each in range(32):
-                event.offsets[each] += each * machine.stack_bytes
+            spread_words(address(event), machine.stack_bytes)
         elif region.spare and op.flags & WRITES:
-            _copy_to_spare(region)
-            data = region.data
+            copy_bytes(region.spare, data, region.size)
+            data = region.data = region.spare
+            region.spare = 0
         result = call(op.handler, warp.registers, operands, lanes, data, address(event), map_, region.space)
         event.lanes, event.changed = lanes, result
         remaining &= ~lanes

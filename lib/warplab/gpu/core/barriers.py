@@ -7,32 +7,26 @@ from warplab.gpu.core.layout import (
     BARRIER_MISMATCH,
     BARRIER_MISSED,
     BARRIERS,
+    BLOCK,
     COUNTED,
     LANE_PC,
+    MACHINE,
     PASSES,
     REDUCES,
     STAGE,
     VOTES,
+    WARP,
     op_at,
     warp_at,
 )
-from warplab.gpu.core.native import (
-    Record,
-    address,
-    count_lanes,
-    fill_words,
-    first_lane,
-    helper,
-    words_at,
-    words_equal,
-)
+from warplab.gpu.core.native import Record, address, count_lanes, entry, first_lane, helper, words_at
+from warplab.gpu.core.rows import add_to_words, fill_words, words_equal
 from warplab.gpu.core.state import emit
 
 
 @helper
 def _let_through(warp: Record) -> None:
-    for lane in range(32):
-        warp.lane_pc[lane] += 1
+    add_to_words(address(warp) + LANE_PC, ALL_LANES, 1)
     warp.at_barrier = warp.arrived = 0
 
 
@@ -54,10 +48,11 @@ def _check_same_barrier(machine: Record, block: Record, warp: Record) -> None:
 
 
 @helper
-def arrive(machine: Record, block: Record, warp: Record) -> None:
+def _arrive(machine: Record, block: Record, warp: Record) -> None:
     lane = first_lane(warp.live)
     op = op_at(machine.ops, warp.lane_pc[lane])
     number = words_at(warp.registers + op.operands[0])[lane] % BARRIERS
+    block.open_barriers |= 1 << number
     block.arrived[number] |= 1 << warp.index
     block.expected[number] = 0
     if op.flags & COUNTED:
@@ -85,10 +80,10 @@ def _report_exits(machine: Record, block: Record, waiting: Record) -> None:
 
 
 @helper
-def release_if_complete(machine: Record, block: Record, number: int) -> None:
+def _release_if_complete(machine: Record, block: Record, number: int) -> None:
     warps, expected = block.arrived[number], block.expected[number]
     everyone = block.live_warps & ~warps == 0
-    if not warps or not (everyone or 0 < expected <= count_lanes(warps)):
+    if not (everyone or 0 < expected <= count_lanes(warps)):
         return
     first = warp_at(block.warps, first_lane(warps))
     if block.barrier_pc and expected == 0:
@@ -111,3 +106,16 @@ def release_if_complete(machine: Record, block: Record, number: int) -> None:
         event.detail = warps
         event.other = everyone and not passed_through
     block.arrived[number] = block.votes[number] = 0
+    block.open_barriers &= ~(1 << number)
+
+
+@entry(MACHINE, BLOCK, WARP)
+def settle_barriers(machine: Record, block: Record, warp: Record) -> int:
+    """Called when a warp can run no further: it may have arrived, or have been the last one awaited."""
+    if warp.live and warp.at_barrier == warp.live and not warp.arrived:
+        _arrive(machine, block, warp)
+    numbers = block.open_barriers
+    while numbers:
+        _release_if_complete(machine, block, first_lane(numbers))
+        numbers &= numbers - 1
+    return 0

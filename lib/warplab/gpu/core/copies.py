@@ -8,6 +8,7 @@ from warplab.gpu.addresses import SHARED
 from warplab.gpu.core.access import lane_address, locate, region_index
 from warplab.gpu.core.layout import (
     CONTINUE,
+    COPY_GROUP,
     COPY_LANDED,
     IN_FLIGHT,
     MAX_COPIES,
@@ -18,6 +19,7 @@ from warplab.gpu.core.layout import (
     region_at,
 )
 from warplab.gpu.core.native import Record, address, bytes_at, entry, first_lane, helper
+from warplab.gpu.core.rows import add_to_words, copy_words
 from warplab.gpu.core.state import emit
 
 
@@ -50,8 +52,7 @@ def start_copy(machine: Record, block: Record, warp: Record, op: Record, lanes: 
 
 @entry(*STEP_PARAMETERS)
 def commit_copies(machine: Record, block: Record, warp: Record, op: Record, lanes: int) -> int:
-    for lane in range(32):
-        warp.copy_group[lane] += lanes >> lane & 1
+    add_to_words(address(warp) + COPY_GROUP, lanes, 1)
     return CONTINUE
 
 
@@ -67,8 +68,7 @@ def wait_for_copies(machine: Record, block: Record, warp: Record, op: Record, la
             _mark(machine, block, copy, landed, IN_FLIGHT, SET)
             event = emit(machine, block, warp, COPY_LANDED, copy.pc, landed)
             event.region, event.changed = copy.region, 0
-            for lane in range(32):
-                event.offsets[lane] = copy.offsets[lane]
+            copy_words(address(event), address(copy))
         if copy.lanes & ~landed:
             keep = copy_at(warp.copies, kept)
             kept += 1

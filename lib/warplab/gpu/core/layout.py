@@ -99,7 +99,7 @@ WARP = struct(
     lane_pc="(32,)i4",
     last_store="(32,)i4",
     copy_group="(32,)i4",
-    spent="(32,)i8",
+    spent="(32,)u4",
 )
 
 VACANT, RUNNING, AT_GRID_SYNC = range(3)
@@ -123,12 +123,15 @@ BLOCK = struct(
     seen_polls="i8",
     idle_rounds="i8",
     polls="i8",
+    open_barriers="i8",  # a mask
     arrived=f"({BARRIERS},)i8",  # masks of warps
     expected=f"({BARRIERS},)i8",  # warps, or 0 for the whole block
     votes=f"({BARRIERS},)i8",
 )
 
 MACHINE = struct(
+    run_warp="i8",  # the core's larger parts are compiled apart, which is much quicker
+    settle_barriers="i8",  # 0 if the kernel has none
     ops="i8",
     op_count="i8",
     regions="i8",
@@ -185,7 +188,7 @@ BARRIER_MISMATCH = 9  # `other` and `detail`: a thread and the different barrier
 BARRIER_MISSED = 10  # `other` and `detail`: a thread that has exited, and its last store
 NOT_A_MEMBER = 11  # `detail`: the member mask that leaves the lane out
 
-EVENT = struct(
+EVENT = struct(  # three cache lines
     offsets="(32,)u4",  # first, so that the record's address is theirs
     kind="i4",
     pc="i4",
@@ -195,11 +198,11 @@ EVENT = struct(
     other="i4",
     lanes="u4",
     changed="u4",  # the lanes whose write changed memory
+    clock="u4",
+    barrier_clock="u4",
+    sync_clock="u4",
+    grid_clock="u4",
     block="i8",
-    clock="i8",
-    barrier_clock="i8",
-    sync_clock="i8",
-    grid_clock="i8",
     detail="i8",
 )
 
@@ -222,6 +225,10 @@ def field_offset(record: np.dtype, name: str) -> int:
 
 OPERANDS = field_offset(OP, "operands")
 LANE_PC = field_offset(WARP, "lane_pc")
+SPENT = field_offset(WARP, "spent")
+COPY_GROUP = field_offset(WARP, "copy_group")
+BARRIER_STATE = field_offset(BLOCK, "open_barriers")  # and the fields after it
+BARRIER_STATE_BYTES = BLOCK.itemsize - BARRIER_STATE
 LAST_STORE = field_offset(WARP, "last_store")
 
 STEP_PARAMETERS = (MACHINE, BLOCK, WARP, OP, int)  # the last is the mask of lanes

@@ -19,17 +19,8 @@ from warplab.gpu.core.layout import (
     SWITCH,
     op_at,
 )
-from warplab.gpu.core.native import (
-    Record,
-    address,
-    call,
-    entry,
-    fill_words,
-    first_lane,
-    helper,
-    words_at,
-    words_equal,
-)
+from warplab.gpu.core.native import Record, address, call, entry, first_lane, helper, words_at
+from warplab.gpu.core.rows import fill_words, words_equal
 from warplab.gpu.core.state import emit, park
 
 

@@ -11,6 +11,7 @@ import numba
 import numpy as np
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.core.ccallback import CFunc
 from numba.extending import intrinsic
 
@@ -18,7 +19,8 @@ Record = Any  # a Numba record, passed by reference
 Pointer = Any  # indexes like an array, with no bounds check
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
-_I32, _I64 = ir.IntType(32), ir.IntType(64)
+CACHE_LINE = 64
+_I64 = ir.IntType(64)
 _OPTIONS = {"_nrt": False, "error_model": "numpy"}  # nothing here allocates or raises
 
 
@@ -79,7 +81,14 @@ def struct(**fields: str) -> np.dtype:
 
 
 def address_of(array: np.ndarray) -> int:
-    return array.__array_interface__["data"][0]
+    return array.ctypes.data
+
+
+def aligned_zeros(count: int, dtype: np.dtype | type = np.uint8) -> np.ndarray:
+    """Starts on a cache line. Pages that are never touched take no memory."""
+    size = count * np.dtype(dtype).itemsize
+    block = np.zeros(size + CACHE_LINE, np.uint8)
+    return block[-address_of(block) % CACHE_LINE :][:size].view(dtype)
 
 
 def record_accessor(dtype: np.dtype) -> Callable[[int, int], Record]:
@@ -115,7 +124,7 @@ words_at = _pointer_accessor(types.uint32)
 longs_at = _pointer_accessor(types.int64)
 
 
-def _integer_function(build: Callable[..., Any]) -> Any:
+def integer_function(build: Callable[..., Any]) -> Any:
     """Makes a Numba function of `build(builder, *values)`. Records arrive as their addresses."""
 
     @intrinsic
@@ -136,111 +145,35 @@ def _integer_function(build: Callable[..., Any]) -> Any:
     return function
 
 
-@_integer_function
+@integer_function
 def address(builder: Any, record: Any) -> Any:
     return record
 
 
-@_integer_function
+@integer_function
 def call(builder: Any, target: Any, *arguments: Any) -> Any:
     """Calls a handler or an entry by its address."""
     signature = ir.FunctionType(_I64, [_I64] * len(arguments))
     return builder.call(builder.inttoptr(target, signature.as_pointer()), arguments)
 
 
-@_integer_function
+@integer_function
 def first_lane(builder: Any, mask: Any) -> Any:
     return builder.cttz(mask, ir.IntType(1)(0))
 
 
-@_integer_function
+@integer_function
 def count_lanes(builder: Any, mask: Any) -> Any:
     return builder.ctpop(mask)
 
 
-def _splat(builder: Any, value: Any, type_: Any) -> Any:
-    vector = ir.VectorType(type_, 32)
-    scalar = builder.trunc(value, type_) if type_ != _I64 else value
-    single = builder.insert_element(vector(ir.Undefined), scalar, _I32(0))
-    return builder.shuffle_vector(single, single, ir.VectorType(_I32, 32)(None))
+@integer_function
+def fill_bytes(builder: Any, start: Any, count: Any, value: Any) -> None:
+    byte = ir.IntType(8)
+    cgutils.memset(builder, builder.inttoptr(start, byte.as_pointer()), count, builder.trunc(value, byte))
 
 
-def _row(builder: Any, start: Any, type_: Any) -> Any:
-    return builder.inttoptr(start, ir.VectorType(type_, 32).as_pointer())
-
-
-def _as_mask(builder: Any, flags: Any) -> Any:
-    return builder.zext(builder.bitcast(flags, _I32), _I64)
-
-
-def _as_flags(builder: Any, mask: Any) -> Any:
-    return builder.bitcast(builder.trunc(mask, _I32), ir.VectorType(ir.IntType(1), 32))
-
-
-@_integer_function
-def fill_words(builder: Any, row: Any, mask: Any, value: Any) -> None:
-    """row[lane] = value, for the lanes in `mask`."""
-    pointer = _row(builder, row, _I32)
-    filled = builder.select(
-        _as_flags(builder, mask), _splat(builder, value, _I32), builder.load(pointer, align=4)
-    )
-    builder.store(filled, pointer, align=4)
-
-
-@_integer_function
-def words_equal(builder: Any, row: Any, value: Any) -> Any:
-    """The lanes where row[lane] == value."""
-    words = builder.load(_row(builder, row, _I32), align=4)
-    return _as_mask(builder, builder.icmp_unsigned("==", words, _splat(builder, value, _I32)))
-
-
-@_integer_function
-def longs_below(builder: Any, row: Any, bias: Any, limit: Any) -> Any:
-    """The lanes where 0 <= row[lane] - bias < limit."""
-    longs = builder.sub(builder.load(_row(builder, row, _I64), align=8), _splat(builder, bias, _I64))
-    return _as_mask(builder, builder.icmp_unsigned("<", longs, _splat(builder, limit, _I64)))
-
-
-@_integer_function
-def words_shifted(builder: Any, row: Any, other: Any, shift: Any) -> Any:
-    """The lanes where row[lane] == other[lane] + shift."""
-    words, others = (builder.load(_row(builder, start, _I32), align=4) for start in (row, other))
-    return _as_mask(
-        builder, builder.icmp_unsigned("==", builder.sub(words, others), _splat(builder, shift, _I32))
-    )
-
-
-def _locator(type_: Any) -> Any:
-    @_integer_function
-    def locate(
-        builder: Any, row: Any, mask: Any, shift: Any, start: Any, last: Any, width: Any, out: Any
-    ) -> Any:
-        """The lanes of `mask` whose address row[lane] + shift is aligned and in [start, start + last].
-
-        Their offsets from `start` go to `out`; every other lane gets 0. This is the only bounds check
-        between a kernel and host memory.
-        """
-        addresses = builder.load(_row(builder, row, type_), align=4)
-        if type_ != _I64:
-            addresses = builder.zext(addresses, ir.VectorType(_I64, 32))
-        offsets = builder.add(addresses, _splat(builder, builder.sub(shift, start), _I64))
-        inside = builder.icmp_unsigned("<=", offsets, _splat(builder, last, _I64))
-        offsets = builder.trunc(offsets, ir.VectorType(_I32, 32))
-        low_bits = builder.add(offsets, _splat(builder, start, _I32))
-        low_bits = builder.and_(low_bits, _splat(builder, builder.sub(width, _I64(1)), _I32))
-        aligned = builder.icmp_unsigned("==", low_bits, low_bits.type(None))
-        valid = builder.and_(builder.and_(inside, aligned), _as_flags(builder, mask))
-        builder.store(builder.select(valid, offsets, offsets.type(None)), _row(builder, out, _I32), align=4)
-        return _as_mask(builder, valid)
-
-    return locate
-
-
-locate_words, locate_longs = _locator(_I32), _locator(_I64)
-
-
-@helper
-def fill_bytes(start: int, count: int, value: int) -> None:
-    target = bytes_at(start)
-    for position in range(count):
-        target[position] = value
+@integer_function
+def copy_bytes(builder: Any, target: Any, source: Any, count: Any) -> None:
+    pointers = (builder.inttoptr(start, ir.IntType(8).as_pointer()) for start in (target, source))
+    cgutils.raw_memcpy(builder, *pointers, count, 1)

@@ -1,20 +1,22 @@
 """Runs a grid: one block at a time, and several by turns only when they wait for each other."""
 
-from warplab.gpu.core.barriers import arrive, release_if_complete
 from warplab.gpu.core.layout import (
     ALL_LANES,
     AT_GRID_SYNC,
-    BARRIERS,
+    BARRIER_STATE,
+    BARRIER_STATE_BYTES,
     BLOCK_INDEX,
     DONE,
     FINISHED,
     FRAME,
     GRID_WAIT,
     IDLE,
+    LAST_STORE,
     NEEDS_SLOT,
     PAUSED,
     ROW,
     RUNNING,
+    SPENT,
     STALLED,
     STUCK,
     UNSET,
@@ -23,8 +25,9 @@ from warplab.gpu.core.layout import (
     machine_at,
     warp_at,
 )
-from warplab.gpu.core.native import Record, entry, fill_bytes, fill_words, helper, longs_at
-from warplab.gpu.core.warps import ready_lanes, run_warp
+from warplab.gpu.core.native import Record, address, call, entry, fill_bytes, helper
+from warplab.gpu.core.rows import fill_longs, fill_words
+from warplab.gpu.core.warps import ready_lanes
 
 POISON = 0xFF  # unset memory reads as NaN, or as -1
 FIRST_PC = 1  # op 0 stops any lane that jumps to a bad address
@@ -38,9 +41,9 @@ def _start_warp(machine: Record, block: Record, warp: Record) -> None:
     warp.live = warp.active = (1 << min(32, machine.threads - 32 * warp.index)) - 1
     warp.pc, warp.join = FIRST_PC, -1
     warp.sync_clock = warp.instructions = warp.copy_count = 0
-    for lane in range(32):
-        warp.spent[lane] = warp.last_store[lane] = 0
-        longs_at(warp.registers + FRAME)[lane] = STACK_START
+    fill_words(address(warp) + SPENT, ALL_LANES, 0)
+    fill_words(address(warp) + LAST_STORE, ALL_LANES, 0)
+    fill_longs(warp.registers + FRAME, STACK_START)
     row, x = divmod(block.index, machine.grid_x)
     z, y = divmod(row, machine.grid_y)
     fill_words(warp.registers + BLOCK_INDEX, ALL_LANES, x)
@@ -48,7 +51,7 @@ def _start_warp(machine: Record, block: Record, warp: Record) -> None:
     fill_words(warp.registers + BLOCK_INDEX + 2 * ROW, ALL_LANES, z)
     if block.tainted:
         fill_bytes(warp.origins, 2 * machine.register_bytes, 0)
-    if machine.tracks_stack:
+    if machine.tracks_stack and machine.stack_bytes:
         fill_bytes(warp.stack, 32 * machine.stack_bytes, POISON)
         fill_bytes(warp.stack + 32 * machine.stack_bytes, 32 * machine.stack_bytes, UNSET)
         machine.fuel -= machine.stack_bytes // 4
@@ -63,26 +66,13 @@ def _start_block(machine: Record, block: Record) -> None:
     block.live_warps = (1 << machine.warp_count) - 1
     block.live_threads = machine.threads
     block.clock = block.barrier_clock = block.barrier_pc = block.exits_reported = block.idle_rounds = 0
-    for number in range(BARRIERS):
-        block.arrived[number] = block.votes[number] = 0
+    fill_bytes(address(block) + BARRIER_STATE, BARRIER_STATE_BYTES, 0)
     fill_bytes(block.shared, machine.shared_bytes, POISON)
     fill_bytes(block.shared + machine.shared_bytes, machine.shared_bytes, UNSET)
     for index in range(machine.warp_count):
         _start_warp(machine, block, warp_at(block.warps, index))
     block.tainted = 0
     machine.fuel -= 16 * machine.warp_count + machine.shared_bytes // 128
-
-
-@helper
-def _settle(machine: Record, block: Record, warp: Record) -> None:
-    """Counts a warp that can run no further as exited, or as arrived at its barrier."""
-    if not warp.live:
-        block.live_warps &= ~(1 << warp.index)
-    elif warp.at_barrier == warp.live and not warp.arrived:
-        arrive(machine, block, warp)
-    for number in range(BARRIERS):
-        if block.arrived[number]:
-            release_if_complete(machine, block, number)
 
 
 @helper
@@ -113,10 +103,13 @@ def _run_block(machine: Record, block: Record) -> int:
     while outcome == IDLE:
         warp = warp_at(block.warps, block.cursor)
         if block.live_warps >> block.cursor & 1:
-            outcome = run_warp(machine, block, warp)
+            outcome = call(machine.run_warp, machine, block, warp)
             if outcome != IDLE:
                 break
-            _settle(machine, block, warp)
+            if not warp.live:
+                block.live_warps &= ~(1 << warp.index)
+            if machine.settle_barriers:
+                call(machine.settle_barriers, machine, block, warp)
         block.cursor += 1
         if block.cursor == machine.warp_count:
             block.cursor = 0

@@ -1,7 +1,8 @@
 """Small things that the scheduler and the steps all do."""
 
 from warplab.gpu.core.layout import LANE_PC, ROW, UNSET_USED, event_at
-from warplab.gpu.core.native import Record, address, fill_words, first_lane, helper, longs_at, longs_below
+from warplab.gpu.core.native import Record, address, first_lane, helper, longs_at
+from warplab.gpu.core.rows import fill_words, nonzero_longs
 
 
 @helper
@@ -45,7 +46,7 @@ def origins_of(warp: Record, row: int) -> int:
 
 @helper
 def unset_lanes(warp: Record, row: int, lanes: int) -> int:
-    return lanes & ~longs_below(origins_of(warp, row), 0, 1)
+    return lanes & nonzero_longs(origins_of(warp, row))
 
 
 @helper

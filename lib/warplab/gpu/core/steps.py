@@ -12,6 +12,7 @@ from warplab.gpu.core.layout import (
     SWITCH,
 )
 from warplab.gpu.core.native import Record, address, call, count_lanes, entry, first_lane, longs_at, words_at
+from warplab.gpu.core.rows import fill_longs
 from warplab.gpu.core.state import emit, park
 
 
@@ -65,9 +66,7 @@ def call_host(machine: Record, block: Record, warp: Record, op: Record, lanes: i
 @entry(*STEP_PARAMETERS)
 def read_clock(machine: Record, block: Record, warp: Record, op: Record, lanes: int) -> int:
     """The clock counts the warp's instructions, so that runs repeat exactly."""
-    row = longs_at(warp.registers + op.operands[0])
-    for lane in range(32):
-        row[lane] = warp.instructions
+    fill_longs(warp.registers + op.operands[0], warp.instructions)
     park(warp, lanes, op.pc + 1, op.pc + 1)  # brings the count up to date for the next reading
     return SWITCH
 

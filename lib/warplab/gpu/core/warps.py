@@ -5,18 +5,22 @@ others as they reach them; `ptx.control_flow` has laid the code out so that this
 """
 
 from warplab.gpu.core.layout import (
+    BLOCK,
     BRANCH,
     COMPUTE,
     CONTINUE,
     FRAME,
     IDLE,
     LANE_PC,
+    MACHINE,
     OPERANDS,
     PAUSED,
     POLLS,
     RUNAWAY,
+    SPENT,
     SPINNING,
     SWITCH,
+    WARP,
     op_at,
 )
 from warplab.gpu.core.native import (
@@ -24,12 +28,13 @@ from warplab.gpu.core.native import (
     address,
     call,
     count_lanes,
+    entry,
     first_lane,
     helper,
     longs_at,
     words_at,
-    words_equal,
 )
+from warplab.gpu.core.rows import add_to_words, words_above, words_equal
 from warplab.gpu.core.state import blame_unset, park
 
 MAX_IDLE_POLLS = 2**20  # this many polls in which no thread changed anything are a deadlock
@@ -131,16 +136,11 @@ def _run_active_lanes(machine: Record, block: Record, warp: Record) -> int:
 def _charge(machine: Record, warp: Record, lanes: int, instructions: int) -> int:
     """The lanes that are now over their budget."""
     warp.instructions += instructions
-    for lane in range(32):
-        warp.spent[lane] += instructions if lanes >> lane & 1 else 0
-    over = 0
-    if warp.instructions > machine.budget:
-        for lane in range(32):
-            over |= (warp.spent[lane] > machine.budget) << lane
-    return over & warp.live
+    add_to_words(address(warp) + SPENT, lanes, instructions)
+    return words_above(address(warp) + SPENT, machine.budget) & warp.live
 
 
-@helper
+@entry(MACHINE, BLOCK, WARP)
 def run_warp(machine: Record, block: Record, warp: Record) -> int:
     """Runs until every lane has exited, waits or has given way, or until Python is needed."""
     while True:

@@ -18,7 +18,7 @@ from warplab.gpu.instructions.move import take_space
 from warplab.gpu.loading.encoder import Encoder, Parameter
 from warplab.gpu.loading.registry import decoder
 from warplab.ptx.syntax import Address, Instruction, Number, Operand, Register, Symbol, Vector
-from warplab.ptx.types import PRED, U32, U64, Type, integer
+from warplab.ptx.types import PRED, U64, Type, integer
 
 _EVICTION = ("evict_normal", "evict_unchanged", "evict_first", "evict_last", "no_allocate")
 CACHE_HINTS = (
@@ -35,16 +35,20 @@ class Cells:
         self._op = op
         self._data, offsets, self._map = op.arguments[:3]
         self._type = integer(op.type.bits)
-        self._offsets = op.load_lanes(offsets, I32(0), U32) + element * op.type.size
+        self._offsets, self._start = op.word_pointers(offsets), I64(element * op.type.size)
+        self._zero = op.per_lane(self._type, [0] * len(self._offsets))
         self._all_set = int.from_bytes(bytes([layout.SET] * op.type.size))
 
     def _pointers(self, base: ir.Value) -> Iterator[tuple[ir.Value, ir.Value]]:
-        for lane in map(I32, range(self._offsets.value.type.count)):
-            offset = self._op.builder.extract_element(self._offsets.value, lane)
-            yield lane, self._op.pointer(base, offset, ir.IntType(self._type.bits))
+        base = self._op.builder.add(base, self._start)
+        for lane, offset in enumerate(self._offsets):
+            yield (
+                I32(lane),
+                self._op.pointer(base, self._op.builder.load(offset), ir.IntType(self._type.bits)),
+            )
 
     def _gather(self, base: ir.Value) -> Lanes:
-        builder, values = self._op.builder, self._offsets.to(self._type).like(0).value
+        builder, values = self._op.builder, self._zero.value
         for lane, pointer in self._pointers(base):
             values = builder.insert_element(values, builder.load(pointer, align=1), lane)
         return Lanes(builder, values, self._type)
@@ -71,7 +75,7 @@ class Cells:
 
     def mark_set(self) -> None:
         with self._if_mapped():
-            self._scatter(self._map, self._offsets.to(self._type).like(self._all_set))
+            self._scatter(self._map, self._zero.like(self._all_set))
 
 
 def _write_load(op: Operation) -> None:

@@ -51,6 +51,10 @@ class Program:
         return max((array.offset + (array.size or 0) for array in self.shared_arrays[:-1]), default=0)
 
     @functools.cached_property
+    def has_barriers(self) -> bool:
+        return any(item.name in ("bar", "barrier") for item in self.instructions)
+
+    @functools.cached_property
     def cooperative(self) -> bool:
         """Whether its blocks wait for each other, so that they must all be resident."""
         uses_workspace = any(late.source == Symbol("%envreg1") for late in self.late_constants)

@@ -1,0 +1,123 @@
+"""Operations on a row of 32 lanes, as vector instructions. A row is given by its address."""
+
+from typing import Any
+
+from llvmlite import ir
+
+from warplab.gpu.core.native import integer_function
+
+_I32, _I64 = ir.IntType(32), ir.IntType(64)
+
+
+def _splat(builder: Any, value: Any, type_: Any) -> Any:
+    vector = ir.VectorType(type_, 32)
+    scalar = builder.trunc(value, type_) if type_ != _I64 else value
+    single = builder.insert_element(vector(ir.Undefined), scalar, _I32(0))
+    return builder.shuffle_vector(single, single, ir.VectorType(_I32, 32)(None))
+
+
+def _row(builder: Any, start: Any, type_: Any) -> Any:
+    return builder.inttoptr(start, ir.VectorType(type_, 32).as_pointer())
+
+
+def _as_mask(builder: Any, flags: Any) -> Any:
+    return builder.zext(builder.bitcast(flags, _I32), _I64)
+
+
+def _as_flags(builder: Any, mask: Any) -> Any:
+    return builder.bitcast(builder.trunc(mask, _I32), ir.VectorType(ir.IntType(1), 32))
+
+
+@integer_function
+def fill_words(builder: Any, row: Any, mask: Any, value: Any) -> None:
+    """row[lane] = value, for the lanes in `mask`."""
+    pointer = _row(builder, row, _I32)
+    filled = builder.select(
+        _as_flags(builder, mask), _splat(builder, value, _I32), builder.load(pointer, align=4)
+    )
+    builder.store(filled, pointer, align=4)
+
+
+@integer_function
+def add_to_words(builder: Any, row: Any, mask: Any, value: Any) -> None:
+    """row[lane] += value, for the lanes in `mask`."""
+    pointer = _row(builder, row, _I32)
+    words = builder.load(pointer, align=4)
+    sums = builder.add(words, _splat(builder, value, _I32))
+    builder.store(builder.select(_as_flags(builder, mask), sums, words), pointer, align=4)
+
+
+@integer_function
+def spread_words(builder: Any, row: Any, stride: Any) -> None:
+    """row[lane] += lane * stride."""
+    pointer = _row(builder, row, _I32)
+    steps = builder.mul(ir.VectorType(_I32, 32)(list(map(_I32, range(32)))), _splat(builder, stride, _I32))
+    builder.store(builder.add(builder.load(pointer, align=4), steps), pointer, align=4)
+
+
+@integer_function
+def fill_longs(builder: Any, row: Any, value: Any) -> None:
+    builder.store(_splat(builder, value, _I64), _row(builder, row, _I64), align=8)
+
+
+@integer_function
+def copy_words(builder: Any, target: Any, source: Any) -> None:
+    builder.store(builder.load(_row(builder, source, _I32), align=4), _row(builder, target, _I32), align=4)
+
+
+@integer_function
+def words_above(builder: Any, row: Any, value: Any) -> Any:
+    """The lanes where row[lane] > value."""
+    words = builder.load(_row(builder, row, _I32), align=4)
+    return _as_mask(builder, builder.icmp_unsigned(">", words, _splat(builder, value, _I32)))
+
+
+@integer_function
+def words_equal(builder: Any, row: Any, value: Any) -> Any:
+    """The lanes where row[lane] == value."""
+    words = builder.load(_row(builder, row, _I32), align=4)
+    return _as_mask(builder, builder.icmp_unsigned("==", words, _splat(builder, value, _I32)))
+
+
+@integer_function
+def nonzero_longs(builder: Any, row: Any) -> Any:
+    longs = builder.load(_row(builder, row, _I64), align=8)
+    return _as_mask(builder, builder.icmp_unsigned("!=", longs, longs.type(None)))
+
+
+@integer_function
+def words_shifted(builder: Any, row: Any, other: Any, shift: Any) -> Any:
+    """The lanes where row[lane] == other[lane] + shift."""
+    words, others = (builder.load(_row(builder, start, _I32), align=4) for start in (row, other))
+    return _as_mask(
+        builder, builder.icmp_unsigned("==", builder.sub(words, others), _splat(builder, shift, _I32))
+    )
+
+
+def _locator(type_: Any) -> Any:
+    @integer_function
+    def locate(
+        builder: Any, row: Any, mask: Any, shift: Any, start: Any, last: Any, width: Any, out: Any
+    ) -> Any:
+        """The lanes of `mask` whose address row[lane] + shift is aligned and in [start, start + last].
+
+        Their offsets from `start` go to `out`; every other lane gets 0. This is the only bounds check
+        between a kernel and host memory.
+        """
+        addresses = builder.load(_row(builder, row, type_), align=4)
+        if type_ != _I64:
+            addresses = builder.zext(addresses, ir.VectorType(_I64, 32))
+        offsets = builder.add(addresses, _splat(builder, builder.sub(shift, start), _I64))
+        inside = builder.icmp_unsigned("<=", offsets, _splat(builder, last, _I64))
+        offsets = builder.trunc(offsets, ir.VectorType(_I32, 32))
+        low_bits = builder.add(offsets, _splat(builder, start, _I32))
+        low_bits = builder.and_(low_bits, _splat(builder, builder.sub(width, _I64(1)), _I32))
+        aligned = builder.icmp_unsigned("==", low_bits, low_bits.type(None))
+        valid = builder.and_(builder.and_(inside, aligned), _as_flags(builder, mask))
+        builder.store(builder.select(valid, offsets, offsets.type(None)), _row(builder, out, _I32), align=4)
+        return _as_mask(builder, valid)
+
+    return locate
+
+
+locate_words, locate_longs = _locator(_I32), _locator(_I64)
