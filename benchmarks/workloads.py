@@ -136,9 +136,7 @@ def _random(*shape: int) -> np.ndarray:
 
 
 def _gemm(n: int) -> Case:
-    return Case(
-        [_random(n, n), _random(n, n)[::-1].copy(), _random(n, n)], (n // TILE, n // TILE), (TILE, TILE), n**3
-    )
+    return Case([_random(n, n), _random(n, n)[::-1].copy(), _random(n, n)], (n // TILE, n // TILE), (TILE, TILE), n**3)
 
 
 def _softmax(rows: int) -> Case:

@@ -5,6 +5,7 @@ import json
 import logging
 import os
 import secrets
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -39,9 +40,7 @@ class Course:
         self.root = root.resolve()
         path = self.root / SETTINGS_FILE
         if not path.is_file():
-            raise CourseError(
-                f"{root} is not a course: it has no {SETTINGS_FILE}. Make one with `warplab course new`."
-            )
+            raise CourseError(f"{root} is not a course: it has no {SETTINGS_FILE}. Make one with `warplab course new`.")
         try:
             settings = json.loads(path.read_bytes())
             version, self.secret = settings["version"], str(settings["secret"])
@@ -73,9 +72,7 @@ class Course:
         endings = [known for known in self.assignments if known.endswith((f"-{name}", f"_{name}"))]
         matches = [name] if name in self.assignments else endings
         if len(matches) != 1:
-            raise CourseError(
-                f"{name!r} does not name one assignment. The course has: {', '.join(self.assignments)}."
-            )
+            raise CourseError(f"{name!r} does not name one assignment. The course has: {', '.join(self.assignments)}.")
         return matches[0]
 
     def _config(self) -> Config:
@@ -94,11 +91,11 @@ class Course:
         log, text = logging.Logger("nbgrader", logging.ERROR), io.StringIO()
         log.addHandler(logging.StreamHandler(text))
         try:
-            converter(self.directory(**selection), config=self._config(), log=log, force=True).start()
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", module="nbgrader.api")  # SQLAlchemy's remarks on nbgrader
+                converter(self.directory(**selection), config=self._config(), log=log, force=True).start()
         except NbGraderException as error:
-            lines = [
-                line for line in text.getvalue().splitlines() if line and not line.startswith(_LOG_NOISE)
-            ]
+            lines = [line for line in text.getvalue().splitlines() if line and not line.startswith(_LOG_NOISE)]
             raise CourseError(f"nbgrader failed: {lines[-1] if lines else error}") from None
 
     def release(self, name: str) -> Path:

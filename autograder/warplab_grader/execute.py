@@ -1,5 +1,6 @@
 """The step of `nbgrader autograde` that runs a notebook, and then judges what it recorded."""
 
+import tempfile
 import uuid
 from pathlib import Path
 from typing import Any
@@ -20,15 +21,9 @@ from warplab_grader.course import Course
 
 
 def _verdict(exercise: Exercise, cell: Any, secret: str) -> Verdict:
-    records = [
-        output.data[SUBMISSION_TYPE] for output in cell.outputs if SUBMISSION_TYPE in output.get("data", ())
-    ]
+    records = [output.data[SUBMISSION_TYPE] for output in cell.outputs if SUBMISSION_TYPE in output.get("data", ())]
     if not records:
-        errors = [
-            f"{output.ename}: {output.evalue}"[:500]
-            for output in cell.outputs
-            if output.output_type == "error"
-        ]
+        errors = [f"{output.ename}: {output.evalue}"[:500] for output in cell.outputs if output.output_type == "error"]
         cause = errors[0] if errors else "The notebook stopped before this cell, or the cell was changed."
         return Verdict(exercise.name, "wrong", [f"The check of this answer did not run.\n{cause}"])
     try:
@@ -40,12 +35,20 @@ def _verdict(exercise: Exercise, cell: Any, secret: str) -> Verdict:
 class RecordAndJudge(Execute):
     """A grade cell's id names its exercise. Whatever the cell printed is replaced by the verdict."""
 
+    _sockets = ""
+
+    def create_kernel_manager(self) -> Any:
+        """Talks to the kernel through files in a private folder, so that grading opens no port."""
+        manager = super().create_kernel_manager()
+        manager.transport, manager.ip = "ipc", str(Path(self._sockets, "kernel"))
+        return manager
+
     def preprocess(self, notebook: Any, resources: Any = None, km: Any = None) -> tuple[Any, Any]:
         secret = Course(Path.cwd()).secret  # nbgrader works from the course's root
         self.skip_cells_with_tag = uuid.uuid4().hex
         self.store_widget_state = False
         try:
-            with utils.setenv(**{GRADING_VARIABLE: "1"}):
+            with tempfile.TemporaryDirectory() as self._sockets, utils.setenv(**{GRADING_VARIABLE: "1"}):
                 super().preprocess(notebook, resources, km)
         except DeadKernelError:
             self.log.warning("The notebook's kernel died. The answers before that point still count.")
@@ -55,9 +58,7 @@ class RecordAndJudge(Execute):
             cell.metadata.pop("warplab", None)
             if utils.is_grade(cell) and cell.metadata.nbgrader.grade_id in EXERCISES:
                 self._mark(cell, _verdict(EXERCISES[cell.metadata.nbgrader.grade_id], cell, secret))
-            cell.outputs = [
-                output for output in cell.outputs if SUBMISSION_TYPE not in output.get("data", ())
-            ]
+            cell.outputs = [output for output in cell.outputs if SUBMISSION_TYPE not in output.get("data", ())]
         return notebook, resources
 
     @staticmethod

@@ -29,9 +29,7 @@ class _Assignment:
             try:
                 assignment = gradebook.find_assignment(self.name)
             except MissingEntry:
-                raise CourseError(
-                    f"{self.name} has not been released. Run `warplab course release` first."
-                ) from None
+                raise CourseError(f"{self.name} has not been released. Run `warplab course release` first.") from None
             self._max_score = assignment.max_score
             self._notebooks = [f"{notebook.name}.ipynb" for notebook in assignment.notebooks]
         masters = (self._read(self._directory.source_directory, ".", name) for name in self._notebooks)
@@ -62,10 +60,7 @@ class _Assignment:
     def _result(self, student: str) -> Result:
         graded = (self._read(self._directory.autograded_directory, student, name) for name in self._notebooks)
         verdicts = (
-            cell.metadata.get("warplab", {})
-            for item in graded
-            for cell in item.cells
-            if cell.cell_type == "code"
+            cell.metadata.get("warplab", {}) for item in graded for cell in item.cells if cell.cell_type == "code"
         )
         gaps = [verdict["exercise"] for verdict in verdicts if verdict.get("outcome") == "unsupported"]
         with self._gradebook() as gradebook:
@@ -77,9 +72,7 @@ class _Assignment:
             }
             marks = {name: scores.get(name) for name in self._grade_ids}
             note = f"(the virtual GPU could not run {', '.join(gaps)})" if gaps else ""
-            return Result(
-                student, NEEDS_REVIEW if gaps else GRADED, submission.score, self._max_score, marks, note
-            )
+            return Result(student, NEEDS_REVIEW if gaps else GRADED, submission.score, self._max_score, marks, note)
 
     def grade(self, folder: Path) -> Result:
         try:
@@ -88,9 +81,7 @@ class _Assignment:
                 self._course.convert(step, assignment_id=self.name, student_id=glob.escape(folder.name))
         except (Missing, Unreadable, OSError, CourseError) as error:
             status = {Missing: MISSING, CourseError: GRADER_FAILURE}.get(type(error), UNREADABLE)
-            return Result(
-                folder.name, status, None, self._max_score, dict.fromkeys(self._grade_ids), f"({error})"
-            )
+            return Result(folder.name, status, None, self._max_score, dict.fromkeys(self._grade_ids), f"({error})")
         return self._result(folder.name)
 
 
@@ -100,11 +91,7 @@ def grade_class(course: Course, name: str, submissions: Path) -> Iterator[Result
         raise CourseError(f"{submissions} is not a folder. Unpack the submissions as STUDENT/*.ipynb.")
     folders = student_folders(submissions)
     if loose := [path.name for path in sorted(submissions.glob("[!.]*.ipynb"))]:
-        raise CourseError(
-            f"{loose[0]} is in no student's folder. Lay the submissions out as STUDENT/*.ipynb."
-        )
+        raise CourseError(f"{loose[0]} is in no student's folder. Lay the submissions out as STUDENT/*.ipynb.")
     if not folders:
-        raise CourseError(
-            f"{submissions} has no student folders. Lay the submissions out as STUDENT/*.ipynb."
-        )
+        raise CourseError(f"{submissions} has no student folders. Lay the submissions out as STUDENT/*.ipynb.")
     yield from map(assignment.grade, folders)

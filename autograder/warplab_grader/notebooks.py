@@ -53,9 +53,7 @@ def master_notebook(lesson: Lesson) -> Any:
         graded = _nbgrader_metadata(cell.metadata)
         cell.metadata = nbformat.from_dict({"nbgrader": graded} if graded else {})
         cell.id = graded["grade_id"] if graded else f"cell-{number}"
-    cells[0].metadata.update(
-        jupyter={"source_hidden": True}, cellView="form"
-    )  # folded in JupyterLab and Colab
+    cells[0].metadata.update(jupyter={"source_hidden": True}, cellView="form")  # folded in JupyterLab and Colab
     return nbformat.v4.new_notebook(cells=cells, metadata=nbformat.from_dict(_METADATA))
 
 

@@ -18,11 +18,7 @@ class Result:
 
 def _cell(value: str | float | None) -> str:
     if isinstance(value, str):  # a spreadsheet would run text that starts like a formula
-        return (
-            f"'{value}"
-            if value.lstrip().startswith(("=", "+", "-", "@")) or value[:1] in ("\t", "\r")
-            else value
-        )
+        return f"'{value}" if value.lstrip().startswith(("=", "+", "-", "@")) or value[:1] in ("\t", "\r") else value
     return "" if value is None else f"{value:g}"
 
 

@@ -28,9 +28,7 @@ def student_folders(submissions: Path) -> list[Path]:
 def find_notebook(folder: Path, name: str, may_be_renamed: bool) -> Path:
     """The notebook with the released name or, failing that, the only one."""
     found = sorted(
-        path
-        for path in folder.rglob("*.ipynb")
-        if path.is_file() and not _is_litter(path.relative_to(folder))
+        path for path in folder.rglob("*.ipynb") if path.is_file() and not _is_litter(path.relative_to(folder))
     )
     chosen = [path for path in found if path.name == name] or (found if may_be_renamed else [])
     if not chosen:

@@ -22,9 +22,7 @@ def check(
     except ValueError as error:
         wrong_call(str(error))
     if file.suffix == ".ipynb":
-        wrong_call(
-            "check takes a Python file. In a notebook, call warplab.check; for a class, use warplab grade."
-        )
+        wrong_call("check takes a Python file. In a notebook, call warplab.check; for a class, use warplab grade.")
 
     from warplab.views.verdicts import as_text
     from warplab_grader.script import judge_script
@@ -41,13 +39,7 @@ def exercises(as_json: Annotated[bool, typer.Option("--json", help="Print JSON."
     from warplab.exercises.catalog import EXERCISES
 
     if as_json:
-        typer.echo(
-            json.dumps([{"name": name, "lesson": item.lesson} for name, item in EXERCISES.items()], indent=2)
-        )
+        typer.echo(json.dumps([{"name": name, "lesson": item.lesson} for name, item in EXERCISES.items()], indent=2))
     else:
         width = max(map(len, EXERCISES))
-        typer.echo(
-            "\n".join(
-                f"{name:{width}}  {item.lesson or '(in no lesson)'}" for name, item in EXERCISES.items()
-            )
-        )
+        typer.echo("\n".join(f"{name:{width}}  {item.lesson or '(in no lesson)'}" for name, item in EXERCISES.items()))

@@ -61,13 +61,9 @@ def grade(
         for result in grade_class(course, assignment, submissions):
             results.append(result)
             score = "-" if result.score is None else f"{result.score:g}"
-            typer.echo(
-                f"{result.student:24} {score:>5} / {result.max_score:g}  {result.status} {result.note}".rstrip()
-            )
+            typer.echo(f"{result.student:24} {score:>5} / {result.max_score:g}  {result.status} {result.note}".rstrip())
         if csv:
             write_csv(csv, results)
-    typer.echo(
-        f"Feedback pages are in {course.root / 'feedback'}. Written answers await your marks in Formgrader."
-    )
+    typer.echo(f"Feedback pages are in {course.root / 'feedback'}. Written answers await your marks in Formgrader.")
     if any(result.status not in (GRADED, MISSING) for result in results):
         raise typer.Exit(FAILED)

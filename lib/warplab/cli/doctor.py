@@ -50,9 +50,7 @@ def _virtual_gpu() -> str:
     exercise = EXERCISES["to_fahrenheit"]
     assert isinstance(exercise, KernelExercise)
     warplab.use("t4")
-    verdict = judge(
-        exercise, record_cases(exercise, to_fahrenheit, exercise.all_cases(False), allow_library=True)
-    )
+    verdict = judge(exercise, record_cases(exercise, to_fahrenheit, exercise.all_cases(False), allow_library=True))
     if not verdict.correct:
         raise RuntimeError(verdict.reasons[-1])
     return "compiled, ran and judged a kernel"

@@ -25,9 +25,7 @@ def fill_workspace(workspace: Path) -> list[Path]:
 
 
 def lab(
-    directory: Annotated[Path, typer.Argument(help="Where your copies of the lessons are kept.")] = Path(
-        "workspace"
-    ),
+    directory: Annotated[Path, typer.Argument(help="Where your copies of the lessons are kept.")] = Path("workspace"),
     port: Annotated[int, typer.Option(help="The first port to try.", min=1, max=65535)] = 8888,
     browser: Annotated[bool, typer.Option(help="Open a browser, or only print the address.")] = True,
 ) -> None:

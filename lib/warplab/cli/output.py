@@ -20,9 +20,7 @@ def writable(path: Path | None) -> Path | None:
     if path is None:
         return None
     if path.is_dir() or not os.access(path if path.exists() else path.absolute().parent, os.W_OK):
-        wrong_call(
-            f"cannot write {path}: it must be a file in a folder that exists and that you may write to."
-        )
+        wrong_call(f"cannot write {path}: it must be a file in a folder that exists and that you may write to.")
     return path.absolute()
 
 

@@ -100,9 +100,7 @@ def run(
         wrong_call(str(error))
     sys.argv = list(words)
     sys.path.insert(0, os.getcwd() if is_module else str(Path(words[0]).resolve().parent))
-    if not (
-        importlib.util.find_spec(words[0].partition(".")[0] or "?") if is_module else Path(words[0]).is_file()
-    ):
+    if not (importlib.util.find_spec(words[0].partition(".")[0] or "?") if is_module else Path(words[0]).is_file()):
         wrong_call(f"there is no {'module' if is_module else 'file'} named {words[0]}.")
     if not _run(chosen, words[0] if is_module else os.path.abspath(words[0]), is_module, report):
         raise typer.Exit(FAILED)

@@ -8,15 +8,13 @@ _MARKS = np.array([".", "?", "x"])  # right, never written, wrong
 
 def _span(name: str, indices: np.ndarray) -> str:
     low, high = indices.min(), indices.max()
-    return f"{name} {low:,}" if low == high else f"{name}s {low:,} to {high:,}"
+    return f"{name} {low:,}" if low == high else f"among {name}s {low:,} to {high:,}"
 
 
 def _map(states: np.ndarray) -> str:
     """One character per element, or per patch of them: the worst in the patch decides."""
     states = np.atleast_2d(states)
-    height, width = (
-        -(-size // limit) for size, limit in zip(states.shape, (_MAP_ROWS, _MAP_COLUMNS), strict=True)
-    )
+    height, width = (-(-size // limit) for size, limit in zip(states.shape, (_MAP_ROWS, _MAP_COLUMNS), strict=True))
     for axis, step in enumerate((height, width)):
         states = np.maximum.reduceat(states, np.arange(0, states.shape[axis], step), axis)
     patch = f"{height} × {width}" if height > 1 else f"{width:,}"
@@ -37,7 +35,7 @@ def describe_difference(
     for mask, problem in ((unwritten, "never written"), (wrong, "wrong")):
         if count := int(mask.sum()):
             spans = ", ".join(_span(axis, at) for axis, at in zip(axes, np.nonzero(mask), strict=False))
-            lines.append(f"`{name}` is {problem} at {count:,} of {mask.size:,} places, within {spans}.")
+            lines.append(f"`{name}` is {problem} at {count:,} of {mask.size:,} places: {spans}.")
     if wrong.any():
         first = tuple(np.argwhere(wrong)[0])
         lines.append(

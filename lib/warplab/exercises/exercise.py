@@ -45,9 +45,7 @@ class KernelExercise:
     def all_cases(self, grading: bool) -> list[Sizes]:
         """Smallest first; the timed one comes last."""
         cases = (*self.cases, *self.grading_cases) if grading else self.cases
-        by_size = sorted(
-            cases, key=lambda sizes: sum(np.prod(shape) for shape in self.shapes(*sizes).values())
-        )
+        by_size = sorted(cases, key=lambda sizes: sum(np.prod(shape) for shape in self.shapes(*sizes).values()))
         return by_size + ([self.speed.sizes] if self.speed else [])
 
 

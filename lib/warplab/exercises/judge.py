@@ -13,6 +13,7 @@ from warplab.exercises.plan import BadSubmission, Failure, Plan, Submission
 from warplab.exercises.recording import GRADING_DEVICE, record_cases
 from warplab.exercises.replay import Replay
 from warplab.exercises.verdict import Outcome, Verdict
+from warplab.findings.finding import Finding, digest
 from warplab.gpu.memory import BadAddress, OutOfMemory
 from warplab.ptx.errors import PtxError, UnsupportedPtx
 from warplab.runtime.errors import LaunchError
@@ -24,7 +25,6 @@ INSTRUCTIONS_PER_THREAD = 2**24
 WARP_INSTRUCTIONS = 2**28
 MEMORY_BYTES = 2**29
 
-_FINDINGS_SHOWN = 3
 _PRINTED_LINES_SHOWN = 10
 _OUTCOMES: dict[str, Outcome] = {"unfinished": "not attempted", "unsupported": "unsupported"}
 
@@ -42,18 +42,14 @@ def _describe_case(exercise: KernelExercise, sizes: Sizes) -> str:
     return ", ".join(f"{name} {shape}" for name, shape in exercise.shapes(*sizes).items())
 
 
-def _prepare(
-    exercise: KernelExercise, sizes: Sizes, secret: str, checks: bool
-) -> tuple[Replay, list[np.ndarray]]:
+def _prepare(exercise: KernelExercise, sizes: Sizes, secret: str, checks: bool) -> tuple[Replay, list[np.ndarray]]:
     *shapes, output_shape = exercise.shapes(*sizes).values()
     seed = hashlib.sha256(f"{secret}/{exercise.name}/{sizes}".encode()).digest()
     inputs, output = (
         exercise.inputs(np.random.default_rng(list(seed)), *shapes),
         np.empty(output_shape, np.float32),
     )
-    replay = Replay(
-        GRADING_DEVICE, Allowance(INSTRUCTIONS_PER_THREAD, WARP_INSTRUCTIONS), checks, MEMORY_BYTES
-    )
+    replay = Replay(GRADING_DEVICE, Allowance(INSTRUCTIONS_PER_THREAD, WARP_INSTRUCTIONS), checks, MEMORY_BYTES)
     for array in inputs:
         replay.add_array(array)
     replay.add_array(output, is_set=False)
@@ -69,7 +65,7 @@ def _run(replay: Replay, plan: Plan, submission: Submission) -> None:
         raise _Failed(str(error), too_slow=isinstance(error, TooMuchWork)) from None
     if errors := [finding for launch in replay.launches for finding in launch.errors]:
         too_slow = all(finding.kind == "runaway" for finding in errors)
-        raise _Failed(*(finding.message for finding in errors[:_FINDINGS_SHOWN]), too_slow=too_slow)
+        raise _Failed(*digest(errors), too_slow=too_slow)
 
 
 def _try_case(exercise: KernelExercise, sizes: Sizes, submission: Submission, secret: str) -> Replay:
@@ -92,9 +88,7 @@ def _try_case(exercise: KernelExercise, sizes: Sizes, submission: Submission, se
     if unwritten.all() and not replay.launches:
         raise _Failed(f"Your function launched no kernel, so `{output_name}` was never written.")
     expected, tolerance = exercise.expected(*(array.astype(np.float64) for array in inputs))
-    if problem := describe_difference(
-        output_name, replay.values(len(inputs), output), unwritten, expected, tolerance
-    ):
+    if problem := describe_difference(output_name, replay.values(len(inputs), output), unwritten, expected, tolerance):
         printed = "".join(launch.printed for launch in replay.launches).splitlines()[:_PRINTED_LINES_SHOWN]
         raise _Failed(problem, *(["\n  ".join(["Your kernel printed:", *printed])[:2000]] if printed else []))
     return replay
@@ -122,25 +116,20 @@ def _mark_speed(exercise: KernelExercise, replay: Replay, reasons: list[str]) ->
     )
     reasons.append(
         f"Modelled time on a {GRADING_DEVICE.title}: {format_seconds(replay.seconds)} for "
-        f"{_describe_case(exercise, exercise.speed.sizes)}."
-        + (f" Limited by: {slowest.bound}." if slowest else "")
+        f"{_describe_case(exercise, exercise.speed.sizes)}." + (f" Limited by: {slowest.bound}." if slowest else "")
     )
     for level in exercise.speed.levels:
         limit = level.ratio * _reference_seconds(exercise, level)
         if replay.seconds > limit:
-            reasons.append(
-                f'The speed level "{level.name}" needs {format_seconds(limit)} or less.\nTry: {level.hint}'
-            )
+            reasons.append(f'The speed level "{level.name}" needs {format_seconds(limit)} or less.\nTry: {level.hint}')
             break
         score = level.score
-        reasons.append(
-            f'That earns the speed level "{level.name}", which needs {format_seconds(limit)} or less.'
-        )
+        reasons.append(f'That earns the speed level "{level.name}", which needs {format_seconds(limit)} or less.')
     return Verdict(exercise.name, "correct", reasons, score, replay.seconds)
 
 
 def _judge_kernel(exercise: KernelExercise, submission: Submission, secret: str, grading: bool) -> Verdict:
-    cases, advice = exercise.all_cases(grading), dict[tuple[str, tuple[int, ...]], str]()
+    cases, advice = exercise.all_cases(grading), dict[tuple[str, tuple[int, ...]], Finding]()
     for passed, sizes in enumerate(cases):
         try:
             replay = _try_case(exercise, sizes, submission, secret)
@@ -153,22 +142,16 @@ def _judge_kernel(exercise: KernelExercise, submission: Submission, secret: str,
                 ]
                 return Verdict(exercise.name, "correct", reasons, exercise.speed.correct_score)
             if failed.outcome == "wrong":
-                smaller = (
-                    f" It passed {passed} smaller {'case' if passed == 1 else 'cases'}." if passed else ""
-                )
+                smaller = f" It passed {passed} smaller {'case' if passed == 1 else 'cases'}." if passed else ""
                 failed.reasons.insert(0, f"The smallest shapes that fail: {case}.{smaller}")
             raise
         for finding in (finding for launch in replay.launches for finding in launch.findings):
-            advice.setdefault((finding.kind, tuple(finding.lines)), finding.message)
+            advice.setdefault((finding.kind, tuple(finding.lines)), finding)
     reasons = [f"Right for all {len(cases)} sets of shapes, with no races or stray accesses."]
     verdict = (
-        _mark_speed(exercise, replay, reasons)
-        if exercise.speed
-        else Verdict(exercise.name, "correct", reasons, 1.0)
+        _mark_speed(exercise, replay, reasons) if exercise.speed else Verdict(exercise.name, "correct", reasons, 1.0)
     )
-    verdict.reasons.extend(
-        f"Advice, at no cost: {message}" for message in list(advice.values())[:_FINDINGS_SHOWN]
-    )
+    verdict.reasons.extend(f"Advice, at no cost: {message}" for message in digest(advice.values()))
     return verdict
 
 

@@ -122,9 +122,7 @@ class Recorder:
             raise KernelError(errors)
         check_geometry(launch.code.name, launch.geometry)
         arguments = tuple(
-            (self._place(item.address, item.array) if item.address else bytes(8))
-            if isinstance(item, Pointer)
-            else item
+            (self._place(item.address, item.array) if item.address else bytes(8)) if isinstance(item, Pointer) else item
             for item in launch.arguments
         )
         self._add(plan.Run(*self._numbers(launch.code, launch.module), launch.geometry, arguments))

@@ -1,13 +1,13 @@
 """Calls a host function on arrays that have shapes but no values, and keeps the plan."""
 
 import inspect
-import math
 import numbers
 import traceback
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -61,7 +61,13 @@ class Recording:
 @contextmanager
 def recording(device: Device, allow_library: bool) -> Iterator[Recording]:
     current = Recording(device, allow_library)
-    with session.attached(current.recorder), session.compiling_afresh(current.inspect_kernel):
+    with (
+        session.attached(current.recorder),
+        session.compiling_afresh(current.inspect_kernel),
+        warnings.catch_warnings(),
+    ):
+        # Stock nbgrader gives no marks to a cell that warned, and the verdict says what matters.
+        warnings.simplefilter("ignore")
         yield current
 
 
@@ -70,9 +76,7 @@ def describe_failure(error: BaseException) -> Failure:
         return Failure("refused" if isinstance(error, Refusal) else "unsupported", str(error)[:MAX_MESSAGE])
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if is_user_file(frame.filename)]
     if isinstance(error, NotImplementedError) and frames and not error.args:
-        return Failure(
-            "unfinished", f"Replace `raise NotImplementedError()` in {frames[-1].name} with your code."
-        )
+        return Failure("unfinished", f"Replace `raise NotImplementedError()` in {frames[-1].name} with your code.")
     text = getattr(error, "plain_words", None) or without_colour(str(error)).strip()
     if not isinstance(error, Explained) and not hasattr(error, "plain_words"):
         place = f"  line {frames[-1].lineno}  {frames[-1].line}\n" if frames else ""
@@ -88,7 +92,9 @@ def _signature_problem(exercise: KernelExercise, answer: Any) -> str | None:
     names = list(exercise.shapes(*exercise.cases[0]))
     wanted = f"{exercise.name}({', '.join(names)})"
     if hasattr(answer, "forall") or hasattr(type(answer), "__getitem__"):
-        return f"The answer must be a plain Python function, {wanted}, that launches your kernel; not the kernel itself."
+        return (
+            f"The answer must be a plain Python function, {wanted}, that launches your kernel; not the kernel itself."
+        )
     try:
         inspect.signature(answer).bind(*names)
     except (TypeError, ValueError):
@@ -108,28 +114,22 @@ def record_cases(
             except (Exception, SystemExit) as error:
                 plans.append(Plan(sizes, failure=describe_failure(current.recorder.refusal or error)))
                 break
-    return Submission(
-        1, exercise.name, None, tuple(current.recorder.codes), tuple(plans), None, current.placeholder
-    )
+    return Submission(1, exercise.name, None, tuple(current.recorder.codes), tuple(plans), None, current.placeholder)
 
 
 def _record_number(exercise: NumberExercise, answer: Any) -> Submission:
     if isinstance(answer, np.ndarray) and answer.size == 1:
         answer = answer.item()
     if isinstance(answer, bool) or not isinstance(answer, numbers.Real):
-        return _refused(
-            exercise, f"The answer must be one number, such as 1024, not a {type(answer).__name__}."
-        )
-    if not abs(answer) < 1e300 or math.isnan(answer):
+        return _refused(exercise, f"The answer must be one number, such as 1024, not a {type(answer).__name__}.")
+    if not -1e300 < cast(float, answer) < 1e300:
         return _refused(exercise, "The answer must be a finite number.")
     return Submission(1, exercise.name, number=float(answer))
 
 
 def record_answer(exercise: Exercise, answer: Any, grading: bool = False) -> Submission:
     if answer is None or answer is Ellipsis:
-        return Submission(
-            1, exercise.name, failure=Failure("unfinished", "Replace the `...` with your answer.")
-        )
+        return Submission(1, exercise.name, failure=Failure("unfinished", "Replace the `...` with your answer."))
     if isinstance(exercise, NumberExercise):
         return _record_number(exercise, answer)
     if problem := _signature_problem(exercise, answer):

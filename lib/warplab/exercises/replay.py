@@ -14,9 +14,7 @@ from warplab.runtime.virtual import VirtualGpu
 
 
 class Replay:
-    def __init__(
-        self, device: Device, allowance: Allowance, checks: bool = True, capacity: int | None = None
-    ) -> None:
+    def __init__(self, device: Device, allowance: Allowance, checks: bool = True, capacity: int | None = None) -> None:
         self._gpu = VirtualGpu(device, checks)
         self._gpu.allowance = allowance
         self._gpu.memory.capacity = min(self._gpu.memory.capacity, capacity or device.memory_bytes)
@@ -36,7 +34,7 @@ class Replay:
 
     def unwritten(self, buffer: int, like: np.ndarray) -> np.ndarray:
         unset = self._gpu.memory.unset_bytes(self._buffers[buffer], like.nbytes)
-        return unset.reshape(*like.shape, like.itemsize).any(axis=-1)
+        return np.asarray(unset.reshape(*like.shape, like.itemsize).any(axis=-1))
 
     def _address(self, place: plan.Place) -> int:
         if place.buffer >= len(self._buffers):

@@ -23,9 +23,7 @@ class BarrierObserver(Observer):
     @functools.cached_property
     def _flow(self) -> Graph:
         execution, flow = self.scene.execution, dict[int, list[int]]()
-        for pc, (op, instruction) in enumerate(
-            zip(execution.ops, execution.program.instructions, strict=True)
-        ):
+        for pc, (op, instruction) in enumerate(zip(execution.ops, execution.program.instructions, strict=True)):
             ends = instruction.name in ("bra", "exit", "trap") or instruction.opcode == "warplab.jump"
             flow[pc] = [] if ends and not instruction.guard else [pc + 1]
             flow[pc] += [int(op["target"])] if op["kind"] == layout.BRANCH else []
@@ -49,9 +47,7 @@ class BarrierObserver(Observer):
             explanation = f"Its mask, {detail:#010x}, does not include its own lane."
             remedy = "name in the mask every lane that runs this line, and no other."
             return Finding("barrier_divergence", title, (waits,), explanation, remedy)
-        explanation = (
-            "Every thread of a block must reach the same barrier. On a GPU this may hang or lose data."
-        )
+        explanation = "Every thread of a block must reach the same barrier. On a GPU this may hang or lose data."
         if event["kind"] == layout.BARRIER_MISMATCH:
             steps = scene.step(detail, f"{other} waits at"), waits
             return Finding("barrier_divergence", title, steps, explanation, remedy)

@@ -76,9 +76,7 @@ class IndexObserver(Observer):
                 "Numba counts a negative index from the end, as Python does, so this is an element on the far side.",
                 "guard the lower edge too, or write the wrap-around out with % if you mean it.",
             )
-        axis = next(
-            (axis for axis, at in enumerate(index) if rules[axis] != "x" and not 0 <= at < shape[axis]), 0
-        )
+        axis = next((axis for axis, at in enumerate(index) if rules[axis] != "x" and not 0 <= at < shape[axis]), 0)
         limits = f"must be from 0 to {shape[axis] - 1}" if shape[axis] else "has no valid value"
         which = f"its index on axis {axis}" if len(shape) > 1 else "its index"
         explanation = f"`{site.array}` has shape {shape}, so {which} {limits}."

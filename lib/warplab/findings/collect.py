@@ -35,9 +35,7 @@ def root_causes(findings: Iterable[Finding]) -> list[Finding]:
     """Errors first, less those that only follow from another."""
 
     def rank(finding: Finding) -> tuple[bool, int]:
-        return finding.severity != "error", _ORDER.index(finding.kind) if finding.kind in _ORDER else len(
-            _ORDER
-        )
+        return finding.severity != "error", _ORDER.index(finding.kind) if finding.kind in _ORDER else len(_ORDER)
 
     def explains(cause: Finding, effect: Finding) -> bool:
         places = [{(step.line, step.source) for step in item.steps} for item in (cause, effect)]

@@ -1,9 +1,11 @@
 """A mistake or a piece of advice, in the student's terms."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from typing import Any
 
 ADVICE = frozenset({"stale_global", "exit_before_barrier", "negative_index"})
+_MESSAGES_SHOWN = 3
 
 
 @dataclass(frozen=True)
@@ -46,3 +48,19 @@ class Finding:
 
     def as_json(self) -> dict[str, Any]:
         return {"kind": self.kind, "severity": self.severity, "lines": self.lines, "message": self.message}
+
+
+def digest(findings: Iterable[Finding]) -> list[str]:
+    """A few messages for a person. Findings with the same remedy are told once, with the others' lines."""
+    groups: dict[tuple[str, str], list[Finding]] = {}
+    for finding in findings:
+        groups.setdefault((finding.kind, finding.remedy), []).append(finding)
+    messages = []
+    for first, *others in list(groups.values())[:_MESSAGES_SHOWN]:
+        lines = sorted({line for finding in others for line in finding.lines} - set(first.lines))
+        also = f" The same goes for line{'s' * (len(lines) > 1)} {', '.join(map(str, lines))}." if lines else ""
+        count = first.count + sum(finding.count for finding in others)
+        messages.append(replace(first, explanation=first.explanation + also, count=count).message)
+    if len(groups) > _MESSAGES_SHOWN:
+        messages.append(f"{len(groups) - _MESSAGES_SHOWN} more will show once these are mended.")
+    return messages

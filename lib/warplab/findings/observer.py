@@ -1,5 +1,6 @@
 """What the observers share."""
 
+import functools
 from collections.abc import Callable, Hashable, Iterable
 
 import numpy as np
@@ -24,6 +25,7 @@ class Observer:
     def __init__(self, scene: Scene) -> None:
         self.scene = scene
         self._found: dict[Hashable, Finding] = {}
+        self._by_cause: dict[Hashable, Finding] = {}
 
     def observe(self, burst: Burst) -> None:
         raise NotImplementedError
@@ -31,22 +33,21 @@ class Observer:
     def findings(self) -> Iterable[Finding]:
         return self._found.values()
 
-    def add(self, finding: Finding | None, count: int) -> None:
-        if finding is None:
-            return
-        key = finding.kind, finding.remedy, frozenset((step.line, step.source) for step in finding.steps)
-        if key in self._found:
-            self._found[key].count += count
-        elif len(self._found) < MAX_FINDINGS:
-            finding.count = count
-            self._found[key] = finding
+    def add(self, cause: Hashable, count: int, describe: Callable[[], Finding]) -> None:
+        """`cause` is in the machine's terms, and many may come to the same lines. Each is described once."""
+        if cause not in self._by_cause:
+            finding = describe()
+            finding.count = 0
+            key = finding.kind, finding.remedy, frozenset((step.line, step.source) for step in finding.steps)
+            if len(self._found) < MAX_FINDINGS:
+                self._found.setdefault(key, finding)
+            self._by_cause[cause] = self._found.get(key, finding)
+        self._by_cause[cause].count += count
 
-    def tally(
-        self, events: np.ndarray, keys: np.ndarray, describe: Callable[[Record], Finding | None]
-    ) -> None:
+    def tally(self, events: np.ndarray, keys: np.ndarray, describe: Callable[[Record], Finding]) -> None:
         """Describes the first of the events with each key, and counts the lanes of them all."""
         if events.size:
-            _, firsts, groups = np.unique(keys, return_index=True, return_inverse=True)
+            causes, firsts, groups = np.unique(keys, return_index=True, return_inverse=True)
             counts = np.bincount(groups, np.bitwise_count(events["lanes"]))
             for group in np.argsort(firsts):
-                self.add(describe(events[firsts[group]]), int(counts[group]))
+                self.add(causes[group], int(counts[group]), functools.partial(describe, events[firsts[group]]))

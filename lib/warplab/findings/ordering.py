@@ -120,9 +120,7 @@ class Ordering:
             _union({id(value): value for thread in present if (value := getattr(thread, name))}.values())
             for name in ("known", "seen", "released")
         )
-        if (
-            event["kind"] == layout.BARRIER
-        ):  # NVIDIA's own last-block reduction has no other fence on this side
+        if event["kind"] == layout.BARRIER:  # NVIDIA's own last-block reduction has no other fence on this side
             known, seen = known | seen, 0
         if not event["other"]:
             known |= self._new_fact(event, mask, block_scope=False)
@@ -142,9 +140,9 @@ class Ordering:
             carried = self._locations.get(location, 0)
             if carried and flags & layout.READS:
                 threads[first + lane].seen |= carried
-            if flags & layout.WRITES and writers >> lane & 1 and first + lane in threads:
-                if released := threads[first + lane].released:
-                    self._locations[location] = carried | released
+            publishes = flags & layout.WRITES and writers >> lane & 1 and first + lane in threads
+            if publishes and (released := threads[first + lane].released):
+                self._locations[location] = carried | released
 
     def orders(self, earlier: Access, later: Access, slot: int) -> bool:
         thread = self._threads(slot, later.block).get(later.thread)

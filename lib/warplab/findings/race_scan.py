@@ -82,10 +82,7 @@ def _ordered(now: _Moment, earlier: int, later: int) -> bool:
 
 @helper
 def _check(scan: Record, now: _Moment, earlier: int, later: int, strong: int, offset: int) -> None:
-    if (
-        not _ordered(now, earlier, later)
-        and not strong & op_at(scan.ops, earlier & (1 << now.thread_shift) - 1).flags
-    ):
+    if not _ordered(now, earlier, later) and not strong & op_at(scan.ops, earlier & (1 << now.thread_shift) - 1).flags:
         conflict = _conflict_at(scan.conflicts, scan.conflict_count)
         conflict.event, conflict.offset, conflict.earlier, conflict.later = (
             scan.position,
@@ -99,12 +96,7 @@ def _check(scan: Record, now: _Moment, earlier: int, later: int, strong: int, of
 @helper
 def _remember(now: _Moment, first: int, second: int, stamp: int) -> None:
     one, other = longs_at(first), longs_at(second)
-    if (
-        (one[0] ^ other[0]) >> now.block_shift
-        and one[0]
-        and other[0]
-        and not (now.grid_clock or now.floor == 0)
-    ):
+    if (one[0] ^ other[0]) >> now.block_shift and one[0] and other[0] and not (now.grid_clock or now.floor == 0):
         return  # two blocks have been here, and nothing is further apart than that
     if _ordered(now, one[0], stamp):
         one[0] = stamp
@@ -156,11 +148,7 @@ def _is_quiet(scan: Record, shadow: Record, event: Record, phase: int) -> bool:
             if later.block != event.block or later.barrier_clock != event.barrier_clock:
                 shadow.quiet_phase = phase
                 break
-            if (
-                later.kind <= COPY_LANDED
-                and later.region == event.region
-                and op_at(scan.ops, later.pc).flags & WRITES
-            ):
+            if later.kind <= COPY_LANDED and later.region == event.region and op_at(scan.ops, later.pc).flags & WRITES:
                 break
     return shadow.quiet_phase == phase
 
@@ -174,10 +162,7 @@ def _scan_event(scan: Record, event: Record) -> int:
     floor = event.block << scan.block_shift
     horizon = floor + (min(event.barrier_clock + 0, last_clock + 1) << scan.clock_shift)
     stamp = (
-        floor
-        | min(event.clock + 0, last_clock) << scan.clock_shift
-        | 32 * event.warp << scan.thread_shift
-        | event.pc
+        floor | min(event.clock + 0, last_clock) << scan.clock_shift | 32 * event.warp << scan.thread_shift | event.pc
     )
     if region.space == SHARED:
         index = scan.region_count + event.slot * scan.shared_count + event.region - FIRST_SHARED_REGION

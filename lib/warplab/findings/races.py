@@ -1,5 +1,6 @@
 """Races: two accesses to one place, one of them a write, that nothing puts in order."""
 
+import functools
 import mmap
 from collections.abc import Iterator
 
@@ -29,16 +30,10 @@ class RaceObserver(Observer):
         super().__init__(scene)
         execution = scene.execution
         shared_count = len(execution.program.shared_arrays)
-        self._ordering = Ordering(
-            execution.ops, range(FIRST_SHARED_REGION, FIRST_SHARED_REGION + shared_count)
-        )
-        self._shadows = np.zeros(
-            execution.regions.size + execution.slot_limit * shared_count, race_scan.SHADOW
-        )
+        self._ordering = Ordering(execution.ops, range(FIRST_SHARED_REGION, FIRST_SHARED_REGION + shared_count))
+        self._shadows = np.zeros(execution.regions.size + execution.slot_limit * shared_count, race_scan.SHADOW)
         self._cells: dict[int, np.ndarray] = {}
-        self._conflicts = np.empty(
-            _CONFLICTS_PER_SCAN + race_scan.MAX_CONFLICTS_PER_EVENT + 1, race_scan.CONFLICT
-        )
+        self._conflicts = np.empty(_CONFLICTS_PER_SCAN + race_scan.MAX_CONFLICTS_PER_EVENT + 1, race_scan.CONFLICT)
         self._thread_shift = execution.ops.size.bit_length()
         self._clock_shift = self._thread_shift + race_scan.THREAD_BITS
         self._block_shift = 62 - min(scene.geometry.blocks.bit_length(), _MAX_BLOCK_BITS)
@@ -80,9 +75,7 @@ class RaceObserver(Observer):
         """Cells are as large as the smallest element that has been accessed."""
         index, shift = int(self._scan["wanted_shadow"]), int(self._scan["wanted_shift"])
         shadow = self._shadows[index]
-        cells = _sparse_zeros(
-            race_scan.PLANES, -(-int(self.scene.execution.regions["size"][region]) >> shift)
-        )
+        cells = _sparse_zeros(race_scan.PLANES, -(-int(self.scene.execution.regions["size"][region]) >> shift))
         for plane, coarse in enumerate(self._cells.get(index, ())):
             if coarse.any():
                 cells[plane] = coarse.repeat(1 << shadow["shift"] - shift)[: cells.shape[1]]
@@ -97,23 +90,19 @@ class RaceObserver(Observer):
     def _report(self, conflicts: np.ndarray, events: np.ndarray) -> None:
         ops = 1 << self._thread_shift
         pairs = conflicts["earlier"] % ops * ops + conflicts["later"] % ops
-        _, firsts, counts = np.unique(pairs, return_index=True, return_counts=True)
-        for first, count in sorted(zip(firsts, counts, strict=True)):
-            position, offset, earlier, later = conflicts[first].tolist()
-            finding = self._describe(
-                self._unpack(earlier), self._unpack(later), events["region"][position], offset
-            )
-            self.add(finding, int(count))
+        causes, firsts, counts = np.unique(pairs, return_index=True, return_counts=True)
+        for first, cause, count in sorted(zip(firsts.tolist(), causes.tolist(), counts.tolist(), strict=True)):
+            self.add(cause, count, functools.partial(self._describe, conflicts, first, events))
 
-    def _describe(self, earlier: Access, later: Access, region: int, offset: int) -> Finding:
+    def _describe(self, conflicts: np.ndarray, row: int, events: np.ndarray) -> Finding:
+        position, offset, *stamps = conflicts[row].tolist()
+        (earlier, later), region = map(self._unpack, stamps), events["region"][position]
         scene, apart = self.scene, earlier.block != later.block
 
         def who(access: Access) -> str:
             return scene.thread(access.thread) + (f" of {scene.block(access.block)}" if apart else "")
 
-        steps = tuple(
-            scene.step(access.pc, f"{who(access)} {scene.verb(access.pc)}") for access in (earlier, later)
-        )
+        steps = tuple(scene.step(access.pc, f"{who(access)} {scene.verb(access.pc)}") for access in (earlier, later))
         where = f"in {scene.code.name}" if apart else scene.where(later.block)
         title = f"Race on {scene.element(region, offset, later.pc)} {where}"
         return Finding("race", title, steps, *self._advise(earlier, later))
@@ -123,9 +112,7 @@ class RaceObserver(Observer):
         verbs = {scene.verb(earlier.pc), scene.verb(later.pc)}
         lines = [scene.line(access.pc)[0] or 0 for access in (earlier, later)]
         if self._has_polling_loop():
-            explanation = (
-                "No barrier orders these, and an atomic orders other accesses only together with fences."
-            )
+            explanation = "No barrier orders these, and an atomic orders other accesses only together with fences."
             return (
                 explanation,
                 f"{words['fence']} before the atomic that releases and after the one that acquires.",

@@ -48,9 +48,7 @@ class Element:
     shape: tuple[int, ...]
 
     def __str__(self) -> str:
-        return (
-            f"{self.kind} `{self.name}[{', '.join(map(str, self.index))}]`" if self.name else f"a {self.kind}"
-        )
+        return f"{self.kind} `{self.name}[{', '.join(map(str, self.index))}]`" if self.name else f"a {self.kind}"
 
 
 def _coordinates(number: int, shape: Sequence[int]) -> str:
@@ -126,15 +124,11 @@ class Scene:
             symbol = plain_name(execution.program.shared_arrays[region - addresses.FIRST_SHARED_REGION].name)
             array = self.code.shared_arrays.get(symbol)
         else:
-            symbol = next(
-                (name for name, at in self._variables.items() if addresses.region_of(at) == region), ""
-            )
+            symbol = next((name for name, at in self._variables.items() if addresses.region_of(at) == region), "")
         if array is None or not all(array.shape):  # dynamic shared memory has no shape of its own
             op = execution.ops[pc]
             itemsize = max(1, array.itemsize if array else int(op["width"]) // max(1, int(op["count"])))
             name = array.name if array else demangle(plain_name(symbol))
-            array = ArrayInfo(
-                "" if name.startswith("_cudapy") else name, (size // itemsize,), (itemsize,), itemsize
-            )
+            array = ArrayInfo("" if name.startswith("_cudapy") else name, (size // itemsize,), (itemsize,), itemsize)
         kind = _KINDS.get(space, "array" if array.name else "device array")
         return Element(kind, array.name, _index_of(offset, array), array.shape)

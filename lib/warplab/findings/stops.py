@@ -12,10 +12,10 @@ _MAX_WAITING_PLACES = 4
 class StopObserver(Observer):
     def observe(self, burst: Burst) -> None:
         if stop := self.scene.execution.stop:
-            self.add(self._describe(stop), 1)
+            self.add(stop, 1, lambda: self._describe(stop))
 
     def _waiting_places(self) -> Iterator[Step]:
-        seen = set()
+        seen = set[int]()
         for warp in self.scene.execution.current_slot.warps:
             for lane in range(32):
                 # A lane at the grid's barrier already points past it.
@@ -62,9 +62,5 @@ class StopObserver(Observer):
                 explanation,
                 "recurse less deeply, or loop.",
             )
-        explanation = (
-            f"The assertion `{stop.text[:200]}` failed." if stop.reason == "assert" else "It ran a trap."
-        )
-        return Finding(
-            "trap", f"Kernel stopped {where}", steps, explanation, "look at the values that lead here."
-        )
+        explanation = f"The assertion `{stop.text[:200]}` failed." if stop.reason == "assert" else "It ran a trap."
+        return Finding("trap", f"Kernel stopped {where}", steps, explanation, "look at the values that lead here.")

@@ -23,9 +23,7 @@ class UnsetObserver(Observer):
     def observe(self, burst: Burst) -> None:
         if burst.has(UNSET_USED):
             events = burst.of_kind(UNSET_USED)
-            self.tally(
-                events, events["detail"] >> addresses.REGION_BITS + addresses.OFFSET_BITS, self._describe
-            )
+            self.tally(events, events["detail"] >> addresses.REGION_BITS + addresses.OFFSET_BITS, self._describe)
 
     def _use(self, pc: int) -> str:
         op = self.scene.execution.ops[pc]

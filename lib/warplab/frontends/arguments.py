@@ -16,6 +16,4 @@ def geometry_of(grid: Iterable[int], block: Iterable[int], shared_bytes: int | N
 
 
 def wrong_argument(kernel: str, explanation: str, remedy: str) -> Finding:
-    return Finding(
-        "wrong_argument", f"Wrong argument to {kernel}", (calling_step("launches"),), explanation, remedy
-    )
+    return Finding("wrong_argument", f"Wrong argument to {kernel}", (calling_step("launches"),), explanation, remedy)

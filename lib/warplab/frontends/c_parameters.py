@@ -45,25 +45,19 @@ class Parameter:
             self.dtype.kind,
             self.dtype.itemsize,
         ):
-            raise Misfit(
-                f"`{self.name}` points to {self.dtype} and was given {dtype}. A GPU would misread its bytes."
-            )
+            raise Misfit(f"`{self.name}` points to {self.dtype} and was given {dtype}. A GPU would misread its bytes.")
 
     def pack(self, value: Any) -> bytes:
         size, type_ = self.variable.size, self.variable.type
-        if isinstance(value, np.void | bytes) and len(bytes(value)) == size:
-            return bytes(value)
+        if isinstance(value, np.void) and value.nbytes == size:  # a struct
+            return value.tobytes()
         if value is None and size == 8 and self.is_pointer is not False:
             return bytes(size)
         if self.is_pointer or not isinstance(value, int | float | np.integer | np.floating | np.bool_):
             wanted = "an array" if self.is_pointer else "an array or a number" if size == 8 else "a number"
             raise Misfit(f"`{self.name}` must be {wanted}, and was given {type(value).__name__}.")
         is_float = isinstance(value, float | np.floating)
-        if (
-            self.dtype.kind == "f"
-            if self.dtype
-            else type_.kind == "float" or (is_float and type_.kind == "bits")
-        ):
+        if self.dtype.kind == "f" if self.dtype else type_.kind == "float" or (is_float and type_.kind == "bits"):
             if size not in (2, 4, 8):
                 raise Misfit(f"`{self.name}` takes {size} bytes, so it cannot be given a number.")
             return np.array(value, f"f{size}").tobytes()

@@ -29,9 +29,7 @@ class Kernel:
         return f"<kernel {self.__name__}>"
 
     def __call__(self, *_: Any) -> None:
-        raise ValueError(
-            f"A kernel must be told how many threads to run: write {self.__name__}[blocks, threads](...)."
-        )
+        raise ValueError(f"A kernel must be told how many threads to run: write {self.__name__}[blocks, threads](...).")
 
     def __getitem__(self, configuration: Any) -> Callable[..., None]:
         if not isinstance(configuration, tuple) or not 2 <= len(configuration) <= 4:
@@ -39,14 +37,13 @@ class Kernel:
                 "Launch a kernel as kernel[blocks, threads] or kernel[blocks, threads, stream, shared_bytes]."
             )
         grid, block, stream, shared_bytes = (*configuration, 0, 0)[:4]
-        geometry = geometry_of(*normalize_kernel_dimensions(grid, block), shared_bytes)
+        grid, block = normalize_kernel_dimensions(grid, block)
+        geometry = geometry_of(grid, block, shared_bytes)
 
         def launch(*values: Any) -> None:
             backend = session.attached_backend()
             if backend is None:
-                raise RuntimeError(
-                    'CUDA C++ and PTX run on a virtual GPU only. Call warplab.use("t4") first.'
-                )
+                raise RuntimeError('CUDA C++ and PTX run on a virtual GPU only. Call warplab.use("t4") first.')
             code, parameters = self._module._code(self.__name__, backend)
             copies_back: list[Callable[[], Any]] = []
             try:
@@ -56,9 +53,7 @@ class Kernel:
                     _argument(*pair, stream, copies_back) for pair in zip(parameters, values, strict=True)
                 )
             except Misfit as error:
-                finding = wrong_argument(
-                    code.name, str(error), "make the arguments match the kernel's parameters."
-                )
+                finding = wrong_argument(code.name, str(error), "make the arguments match the kernel's parameters.")
                 backend.launch(Launch(code, self._module._number, geometry, ()), 0, [finding])
                 return
             backend.launch(Launch(code, self._module._number, geometry, arguments), int(stream))
@@ -68,9 +63,7 @@ class Kernel:
         return launch
 
 
-def _argument(
-    parameter: Parameter, value: Any, stream: Any, copies_back: list[Callable[[], Any]]
-) -> bytes | Pointer:
+def _argument(parameter: Parameter, value: Any, stream: Any, copies_back: list[Callable[[], Any]]) -> bytes | Pointer:
     if not isinstance(value, np.ndarray) and not hasattr(value, "__cuda_array_interface__"):
         return parameter.pack(value)
     array = session.array_argument(value, stream, copies_back)
@@ -125,9 +118,7 @@ class Module:
         entries = [entry for entry in self._entries(text) if name in (entry, demangle(entry))]
         if len(entries) != 1:
             problem = "several kernels" if entries else "no kernel"
-            raise KeyError(
-                f"The module has {problem} named {name!r}. It has: {', '.join(self._names()) or 'none'}."
-            )
+            raise KeyError(f"The module has {problem} named {name!r}. It has: {', '.join(self._names()) or 'none'}.")
         return text, entries[0]
 
     def _code(self, name: str, backend: Backend) -> tuple[Code, list[Parameter]]:
@@ -139,10 +130,7 @@ class Module:
             text, entry = self._find(*key)
             functions, lines = link((text,)).functions, dict(enumerate(self._source.split("\n"), 1))
             files = {
-                file
-                for function in functions.values()
-                for item in function.instructions()
-                for file, _ in item.origin
+                file for function in functions.values() for item in function.instructions() for file, _ in item.origin
             }
             own = [file for file in files if file.endswith(_C_FILE)] if self._is_c else [PTX_SOURCE]
             code = Code(

@@ -53,9 +53,7 @@ def compile_to_ptx(
             log = _text(program, nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog)
             log = re.sub(rf"{re.escape(file_name)}\((\d+)\)", r"line \1", log)
             raise CompileError(f"The CUDA C++ does not compile.\n{log.strip()}")
-        symbol = (
-            _checked(nvrtc.nvrtcGetLoweredName(program, expression.encode())).decode() if expression else ""
-        )
+        symbol = _checked(nvrtc.nvrtcGetLoweredName(program, expression.encode())).decode() if expression else ""
         return _text(program, nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX), symbol
     finally:
         nvrtc.nvrtcDestroyProgram(program)

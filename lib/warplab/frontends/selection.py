@@ -54,11 +54,7 @@ def use(device: str = "auto", checks: bool = True) -> Banner:
         session.forget_launch_configurations()
         session.quieten_small_grids()
         return Banner(f"warplab: kernels run on this computer's {name}.")
-    chosen = (
-        current_device()
-        if device == "auto" and pinned
-        else device_named("t4" if device == "auto" else device)
-    )
+    chosen = current_device() if device == "auto" and pinned else device_named("t4" if device == "auto" else device)
     virtual_gpu(chosen, checks)
     return Banner(
         f"warplab: kernels run on a virtual {chosen.title}, checks {'on' if checks else 'off'}. Times are modelled."

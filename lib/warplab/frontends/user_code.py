@@ -23,9 +23,7 @@ def _library_folders() -> tuple[str, ...]:
 
 def is_user_file(path: str) -> bool:
     folder = next((folder for folder in _library_folders() if path.startswith(folder)), None)
-    return folder is None or bool(
-        _USER_FOLDERS_OF_LIBRARIES.search(f"/{Path(folder).name}/{path[len(folder) :]}")
-    )
+    return folder is None or bool(_USER_FOLDERS_OF_LIBRARIES.search(f"/{Path(folder).name}/{path[len(folder) :]}"))
 
 
 def source_line(path: str, line: int) -> str:

@@ -142,9 +142,7 @@ class Execution:
         program, geometry, settings = self.program, self.geometry, self.settings
         tracks_unset = settings.tracks_unset and not settings.rehearsal
         slot_bytes = geometry.warps * (self._registers.size + 32 * program.stack_bytes) + self.shared_bytes
-        self.slot_limit = max(
-            1, min(settings.resident_blocks, geometry.blocks, _MAX_RESIDENT_BYTES // slot_bytes)
-        )
+        self.slot_limit = max(1, min(settings.resident_blocks, geometry.blocks, _MAX_RESIDENT_BYTES // slot_bytes))
         self._blocks = np.zeros(self.slot_limit, layout.BLOCK)
         fields = {
             "run_warp": warps.run_warp.address,

@@ -36,11 +36,7 @@ def _host_memory_bytes() -> int:
 
 
 def host_bytes(pointer: int, size: int) -> np.ndarray:
-    return (
-        np.ctypeslib.as_array((ctypes.c_uint8 * size).from_address(pointer))
-        if size
-        else np.empty(0, np.uint8)
-    )
+    return np.ctypeslib.as_array((ctypes.c_uint8 * size).from_address(pointer)) if size else np.empty(0, np.uint8)
 
 
 class Memory:
@@ -103,11 +99,7 @@ class Memory:
 
     def _span(self, address: int, size: int) -> tuple[Allocation, slice]:
         allocation = self.find(address)
-        if (
-            allocation is None
-            or not 0 <= address - allocation.start <= allocation.data.size - size
-            or size < 0
-        ):
+        if allocation is None or not 0 <= address - allocation.start <= allocation.data.size - size or size < 0:
             raise BadAddress(f"{size:,} bytes at {address:#x} are not inside an array of the virtual GPU.")
         return allocation, slice(address - allocation.start, address - allocation.start + size)
 

@@ -33,9 +33,7 @@ def format_printf(read: Reader, format_address: int, arguments: int) -> str:
         flags, width, precision, length, kind = match.groups()
         if kind == "%":
             return "%"
-        prefix = f"%{flags}{field(width) or ''}" + (
-            "" if precision is None else f".{max(0, field(precision))}"
-        )
+        prefix = f"%{flags}{field(width) or ''}" + ("" if precision is None else f".{max(0, field(precision))}")
         if kind in "aA":
             return (prefix + "s") % float(take("d")).hex()
         if kind in "fFeEgG":

@@ -36,9 +36,7 @@ class Slot:
         self._registers = _aligned_zeros(count, registers.size)
         self._origins = _aligned_zeros(count, 2 * registers.size)
         self._stacks = _aligned_zeros(count, _ARENA * 32 * program.stack_bytes)
-        self._copies = _aligned_zeros(
-            count, program.copies_asynchronously * layout.MAX_COPIES * layout.COPY.itemsize
-        )
+        self._copies = _aligned_zeros(count, program.copies_asynchronously * layout.MAX_COPIES * layout.COPY.itemsize)
         self._shared = _aligned_zeros(1, _ARENA * shared_bytes)
 
         self._registers[:] = registers

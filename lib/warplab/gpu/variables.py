@@ -21,9 +21,7 @@ class Variables:
         new = [variable for variable in variables if variable.name not in self.addresses]
         for variable in new:
             if variable.linkage == "extern":
-                raise UnsupportedPtx(
-                    f"the variable `{variable.name}`, which no linked PTX defines", variable.line
-                )
+                raise UnsupportedPtx(f"the variable `{variable.name}`, which no linked PTX defines", variable.line)
         for variable in new:
             self.addresses[variable.name] = self._memory.allocate(variable.size, SPACES[variable.space])
         for variable in variables:

@@ -81,9 +81,7 @@ def _count_wavefronts(traffic: Record, event: Record, op: Record, start: int, sc
 
 
 @entry(int, int, int, int, int, int, int)
-def _count(
-    events: int, count: int, ops: int, regions: int, traffics: int, region_sectors: int, scratch: int
-) -> int:
+def _count(events: int, count: int, ops: int, regions: int, traffics: int, region_sectors: int, scratch: int) -> int:
     for position in range(count):
         event = event_at(events, position)
         if event.kind != ACCESS:
@@ -99,9 +97,7 @@ def _count(
         # Moving a request by whole lines changes nothing; in shared memory, neither do whole words.
         period = LINE_BYTES if region.space == GLOBAL else max(4, op.width)
         phase = ((start + event.offsets[lane]) & period - 1) * 8 + region.space
-        same = words_shifted(
-            address(event), address(traffic), event.offsets[lane] - traffic.last_offsets[lane]
-        )
+        same = words_shifted(address(event), address(traffic), event.offsets[lane] - traffic.last_offsets[lane])
         if event.lanes != traffic.last_lanes or phase != traffic.last_phase or event.lanes & ~same:
             traffic.last_lanes, traffic.last_phase = event.lanes, phase
             copy_words(address(traffic), address(event))

@@ -16,9 +16,7 @@ def demangle(symbol: str) -> str:
         return symbol
     if symbol.startswith("_ZZ"):
         tails = re.finditer(r"E(\d{1,4})(?=(\w+)$)", symbol)
-        names = (
-            tail[2][: int(tail[1])] for tail in tails if re.fullmatch(r"(_+\d+_?)?", tail[2][int(tail[1]) :])
-        )
+        names = (tail[2][: int(tail[1])] for tail in tails if re.fullmatch(r"(_+\d+_?)?", tail[2][int(tail[1]) :]))
         return next(names, symbol)
     name, position = symbol, 3 if symbol[2:3] in ("N", "L") else 2
     while length := _LENGTH.match(symbol, position):

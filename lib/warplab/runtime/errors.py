@@ -1,8 +1,8 @@
 """Errors whose message says all that a student needs."""
 
-from warplab.findings.finding import Finding
+from cuda.core._utils.cuda_utils import CUDAError
 
-_FINDINGS_SHOWN = 3
+from warplab.findings.finding import Finding, digest
 
 
 class Explained(Exception):
@@ -11,8 +11,8 @@ class Explained(Exception):
         return [f"{type(self).__name__}: {self}"]
 
 
-class LaunchError(Explained):
-    """A launch that a GPU would turn down."""
+class LaunchError(Explained, CUDAError):
+    """A launch that a GPU would turn down. Code that catches the error of a real launch catches this too."""
 
     def __init__(self, cuda_error: str, explanation: str) -> None:
         super().__init__(cuda_error, explanation)
@@ -29,10 +29,7 @@ class KernelError(Explained):
         self.findings = findings
 
     def __str__(self) -> str:
-        messages = [finding.message for finding in self.findings[:_FINDINGS_SHOWN]]
-        if len(self.findings) > _FINDINGS_SHOWN:
-            messages.append(f"{len(self.findings) - _FINDINGS_SHOWN} more findings are not shown.")
-        return "\n\n".join(messages)
+        return "\n\n".join(digest(self.findings))
 
 
 class KernelAdvice(UserWarning):

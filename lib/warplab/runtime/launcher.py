@@ -57,19 +57,17 @@ class _Forecast:
             if remaining > _WORTH_MENTIONING_SECONDS:
                 duration = f"{remaining / 60:,.0f} minutes" if remaining > 120 else f"{remaining:.0f} seconds"
                 text = f"{self._name} needs about {duration} more on the virtual GPU. Interrupt to stop it."
-                print(text, file=sys.stderr, flush=True)
+                # In a notebook, standard error looks like a failure, and nbgrader marks it as one.
+                print(text, file=sys.stdout if "ipykernel" in sys.modules else sys.stderr, flush=True)
                 self.said = True
 
 
 def _pack_arguments(launch: Launch, program: Program) -> bytes:
     values = [
-        (item.address % 2**64).to_bytes(8, "little") if isinstance(item, Pointer) else item
-        for item in launch.arguments
+        (item.address % 2**64).to_bytes(8, "little") if isinstance(item, Pointer) else item for item in launch.arguments
     ]
     if [len(value) for value in values] != [size for _, size in program.parameters]:
-        raise LaunchError(
-            "CUDA_ERROR_INVALID_VALUE", f"The arguments do not fit the parameters of {launch.code.name}."
-        )
+        raise LaunchError("CUDA_ERROR_INVALID_VALUE", f"The arguments do not fit the parameters of {launch.code.name}.")
     packed = bytearray(program.parameter_bytes)
     for value, (offset, size) in zip(values, program.parameters, strict=True):
         packed[offset : offset + size] = value
@@ -94,9 +92,7 @@ class Launcher:
             variables,
         )
 
-    def _watch(
-        self, scene: Scene, kinds: Sequence[type[Observer]], traffic: TrafficCounter | None
-    ) -> list[Finding]:
+    def _watch(self, scene: Scene, kinds: Sequence[type[Observer]], traffic: TrafficCounter | None) -> list[Finding]:
         execution, observers = scene.execution, [kind(scene) for kind in kinds]
         limited = self._allowance.total != float("inf")
         setup = _SETUP_PER_WARP * scene.geometry.warps
@@ -107,9 +103,7 @@ class Launcher:
                 traffic.observe(burst)
             self._forecast.update(execution.blocks_done, passes_to_come=2 if traffic is None else 0)
             if limited and execution.instructions_run + setup * execution.blocks_done > self._allowance.total:
-                raise TooMuchWork(
-                    f"{scene.code.name} was stopped: it does far more work than this task needs."
-                )
+                raise TooMuchWork(f"{scene.code.name} was stopped: it does far more work than this task needs.")
         if traffic:
             self._allowance.total -= execution.instructions_run + setup * execution.blocks_done
         return [finding for observer in observers for finding in observer.findings()]
@@ -122,15 +116,11 @@ class Launcher:
         settings = Settings(blocks_per_sm * device.sm_count, self._allowance.per_thread, tracks_unset=checks)
         findings: list[Finding] = []
         if checks and code.indexed_ptx:
-            rehearsal = self._start(
-                load_program(code.indexed_ptx, code.entry), replace(settings, rehearsal=True)
-            )
+            rehearsal = self._start(load_program(code.indexed_ptx, code.entry), replace(settings, rehearsal=True))
             findings = self._watch(rehearsal, collect.REHEARSAL, None)
             if any(finding.kind == "runaway" for finding in findings):  # do not make the student wait twice
                 return LaunchReport(code.name, geometry, collect.root_causes(findings))
-            findings = [
-                finding for finding in findings if finding.kind in ("out_of_bounds", "negative_index")
-            ]
+            findings = [finding for finding in findings if finding.kind in ("out_of_bounds", "negative_index")]
             del rehearsal  # frees its copies of the arrays
         scene = self._start(program, settings)
         traffic = TrafficCounter(scene.execution)

@@ -31,9 +31,7 @@ def check_geometry(name: str, geometry: Geometry) -> None:
             )
         for axis, size, limit in zip("xyz", shape, limits, strict=True):
             if size > limit:
-                raise LaunchError(
-                    _INVALID, f"The {what} of {name} is {size:,} along {axis}; the limit is {limit:,}."
-                )
+                raise LaunchError(_INVALID, f"The {what} of {name} is {size:,} along {axis}; the limit is {limit:,}.")
     if geometry.dynamic_shared_bytes < 0:
         raise LaunchError(_INVALID, f"{name} was launched with a negative amount of shared memory.")
 
@@ -41,9 +39,7 @@ def check_geometry(name: str, geometry: Geometry) -> None:
 def _check_memory(code: Code, program: Program, geometry: Geometry, device: Device) -> int:
     static, dynamic = program.static_shared_bytes, geometry.dynamic_shared_bytes
     # More than 48 KiB must be dynamic and asked for, which Numba never does.
-    limit = (
-        devices.STATIC_SHARED_LIMIT if code.language == "numba" or not dynamic else device.shared_per_block
-    )
+    limit = devices.STATIC_SHARED_LIMIT if code.language == "numba" or not dynamic else device.shared_per_block
     if static > devices.STATIC_SHARED_LIMIT or static + dynamic > limit:
         raise LaunchError(
             _INVALID if dynamic else "an error from the assembler",

@@ -100,9 +100,7 @@ class VirtualGpu:
 
     def run(self, launch: Launch) -> LaunchReport:
         with self._lock:
-            launcher = Launcher(
-                launch, self.device, self.memory, self._modules[launch.module], self.allowance
-            )
+            launcher = Launcher(launch, self.device, self.memory, self._modules[launch.module], self.allowance)
             return launcher.run(self.checks)
 
     def launch(self, launch: Launch, stream: int = 0, findings: Sequence[Finding] = ()) -> None:

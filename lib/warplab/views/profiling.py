@@ -8,6 +8,7 @@ import numpy as np
 
 from warplab.exercises.recording import StandIn, recording
 from warplab.exercises.replay import Replay
+from warplab.findings.finding import digest
 from warplab.frontends.selection import current_device
 from warplab.gpu.devices import Device, device_named
 from warplab.runtime.launcher import Allowance
@@ -18,8 +19,8 @@ _LAUNCHES_SHOWN = 20
 _HEADER = (
     "kernel",
     "blocks",
-    "threads",
-    "global loads",
+    "block size",
+    "load requests",
     "sectors loaded",
     "shared requests",
     "modelled time",
@@ -61,19 +62,16 @@ class Profile:
         )
 
     def _parts(self) -> tuple[str, list[list[str]], list[str]]:
-        count, errors = len(self._launches), sum(len(launch.errors) for launch in self._launches)
+        count, errors = len(self._launches), any(launch.errors for launch in self._launches)
         heading = f"{count:,} launch{'es' * (count != 1)} on a virtual {self._device.title}"
-        heading += f", {errors} error{'s' * (errors != 1)}" if errors else ""
+        heading += ", with errors" if errors else ""
         heading += f" (the first {_LAUNCHES_SHOWN} are shown)" if count > _LAUNCHES_SHOWN else ""
-        messages = dict.fromkeys(finding.message for launch in self._launches for finding in launch.findings)
-        return heading, [_row(launch) for launch in self._launches[:_LAUNCHES_SHOWN]], list(messages)
+        messages = digest(finding for launch in self._launches for finding in launch.findings)
+        return heading, [_row(launch) for launch in self._launches[:_LAUNCHES_SHOWN]], messages
 
     def __repr__(self) -> str:
         heading, rows, messages = self._parts()
-        lines = [
-            "  " + ", ".join(f"{name} {cell}" for name, cell in zip(_HEADER, row, strict=True))
-            for row in rows
-        ]
+        lines = ["  " + ", ".join(f"{name} {cell}" for name, cell in zip(_HEADER, row, strict=True)) for row in rows]
         return "\n\n".join(["\n".join([heading, *lines]), *messages])
 
     def _repr_html_(self) -> str:
@@ -98,8 +96,7 @@ def profile(function: Callable[..., Any], *args: Any, device: str | None = None)
     chosen = device_named(device) if device else current_device()
     copies = {id(value): copy for value in args if (copy := _host_copy(value)) is not None}
     stand_ins = {
-        key: StandIn(copy.shape, copy.dtype, "C" if copy.flags.c_contiguous else "F")
-        for key, copy in copies.items()
+        key: StandIn(copy.shape, copy.dtype, "C" if copy.flags.c_contiguous else "F") for key, copy in copies.items()
     }
     with recording(chosen, allow_library=True) as current:
         plan = current.plan(function, [stand_ins.get(id(value), value) for value in args])

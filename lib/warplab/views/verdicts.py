@@ -7,9 +7,7 @@ from warplab.views import markup
 def summary(verdict: Verdict) -> str:
     if verdict.correct:
         return "correct, full marks" if verdict.score == 1 else f"correct, {verdict.score:.0%} of the marks"
-    return {"wrong": "not right yet", "unsupported": "could not be judged"}.get(
-        verdict.outcome, verdict.outcome
-    )
+    return {"wrong": "not right yet", "unsupported": "could not be judged"}.get(verdict.outcome, verdict.outcome)
 
 
 def as_text(verdict: Verdict) -> str:
@@ -21,9 +19,7 @@ def as_html(verdict: Verdict) -> str:
         colour = markup.GREEN if verdict.score == 1 else markup.BLUE
     else:
         colour = markup.ORANGE if verdict.outcome == "wrong" else markup.GREY
-    return markup.card(
-        colour, f"{verdict.exercise}: {summary(verdict)}", *map(markup.message, verdict.reasons)
-    )
+    return markup.card(colour, f"{verdict.exercise}: {summary(verdict)}", *map(markup.message, verdict.reasons))
 
 
 class ShownVerdict(Verdict):

@@ -29,7 +29,7 @@ EXERCISES: tuple[Exercise, ...] = (
         LESSON,
         answer=40,
         explanation="39 blocks cover 9,984 elements, so a 40th is needed for the last 16.",
-        hint="How many threads do your blocks have in all? It must be at least 10,000, with less than a block to spare.",
+        hint="How many threads do your blocks have in all? You need 10,000, with less than a block to spare.",
         near_misses={
             39: "39 blocks have 9,984 threads. Which thread takes element 9,999?",
             39.0625: "A grid is made of whole blocks.",

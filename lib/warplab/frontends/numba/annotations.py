@@ -40,11 +40,7 @@ def _lower_and_remember(lower: Any, instruction: Any) -> None:
 
 def _user_instruction(builder: Any) -> tuple[Any, Any] | None:
     current = _lowering.get()
-    return (
-        current
-        if current and current[0].builder is builder and is_user_file(current[1].loc.filename)
-        else None
-    )
+    return current if current and current[0].builder is builder and is_user_file(current[1].loc.filename) else None
 
 
 def _definition(lower: Any, variable: Any) -> Any:
@@ -73,7 +69,8 @@ def _literal_axes(lower: Any, index: Any, count: int) -> list[bool]:
 
 def _subscript(instruction: Any) -> tuple[Any, Any, str] | None:
     """(array, index, verb) of a statement that indexes an array itself."""
-    kind, value = type(instruction).__name__, getattr(instruction, "value", None)
+    kind = type(instruction).__name__
+    value: Any = getattr(instruction, "value", None)
     if kind in ("SetItem", "StaticSetItem"):
         return instruction.target, instruction.index if kind == "SetItem" else None, "writes"
     operation = getattr(value, "op", "")
@@ -100,9 +97,7 @@ def _note_index(builder: Any, array: Any, indices: Sequence[tuple[Any, bool] | N
         "array": _name_of(current[0], variable)[:200],
         "verb": verb,
         "rules": rules,
-        "indices": [
-            [str(item[0].type), item[0].get_reference()] if item else ["i64", "0"] for item in indices
-        ],
+        "indices": [[str(item[0].type), item[0].get_reference()] if item else ["i64", "0"] for item in indices],
         "shape": [str(array.shape.type), array.shape.get_reference()],
         "line": [os.path.abspath(current[1].loc.filename), current[1].loc.line],
         "location": builder.debug_metadata and builder.debug_metadata.get_reference(),
@@ -168,9 +163,7 @@ def shared_arrays(modules: Sequence[str]) -> dict[str, ArrayInfo]:
         strides = [note["itemsize"]]
         for length in reversed(note["shape"][1:]):
             strides.insert(0, strides[0] * length)
-        arrays[note["symbol"]] = ArrayInfo(
-            note["name"], tuple(note["shape"]), tuple(strides), note["itemsize"]
-        )
+        arrays[note["symbol"]] = ArrayInfo(note["name"], tuple(note["shape"]), tuple(strides), note["itemsize"])
     return arrays
 
 

@@ -1,6 +1,7 @@
 """From one of Numba's code libraries to `Code`, and the module and function that Numba expects to get."""
 
 import functools
+import warnings
 import weakref
 from collections.abc import Iterator
 from pathlib import Path
@@ -32,7 +33,9 @@ def _compile_with_lines(function: Any, *arguments: Any, **options: Any) -> Any:
     """Line information changes no instruction, and every message needs it."""
     options["lineinfo"] = options.get("lineinfo") or not options.get("debug")
     try:
-        result = _compile_cuda(function, *arguments, **options)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Could not find source for function")  # the user asked for no lines
+            result = _compile_cuda(function, *arguments, **options)
     except Exception as error:
         compile_errors.explain(error)
         raise
@@ -98,14 +101,16 @@ class VirtualFunction:
     initialized = True
 
     def __init__(self, library: Any, backend: Backend) -> None:
-        if library._setup_functions or library._teardown_functions:
-            raise UnsupportedPtx("linked code with set-up or tear-down callbacks", 1)
         self.name, self.number = library._entry_name, next(module_numbers)
         self.code = _describe(library, backend.device)
         libraries = (library, *library.linking_libraries)
         self.frozen_globals = [item for part in libraries for item in getattr(part, "frozen_globals", ())]
         self._backend, self._device = backend, backend.device
         weakref.finalize(self, backend.unload, self.number)
+        for set_up in library._setup_functions:
+            set_up(self)
+        for tear_down in library._teardown_functions:
+            weakref.finalize(self, tear_down, None)
 
     module = kernel = property(lambda self: self)
 

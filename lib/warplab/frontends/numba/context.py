@@ -25,12 +25,8 @@ def _attributes(device: Device) -> dict[str, int]:
     return {
         **{f"MAX_BLOCK_DIM_{axis}": size for axis, size in zip("XYZ", limits.MAX_BLOCK, strict=True)},
         **{f"MAX_GRID_DIM_{axis}": size for axis, size in zip("XYZ", limits.MAX_GRID, strict=True)},
-        **dict.fromkeys(
-            ("CAN_MAP_HOST_MEMORY", "COOPERATIVE_LAUNCH", "MANAGED_MEMORY", "CONCURRENT_KERNELS"), 1
-        ),
-        **dict.fromkeys(
-            ("PCI_DOMAIN_ID", "PCI_BUS_ID", "PCI_DEVICE_ID", "KERNEL_EXEC_TIMEOUT", "TCC_DRIVER"), 0
-        ),
+        **dict.fromkeys(("CAN_MAP_HOST_MEMORY", "COOPERATIVE_LAUNCH", "MANAGED_MEMORY", "CONCURRENT_KERNELS"), 1),
+        **dict.fromkeys(("PCI_DOMAIN_ID", "PCI_BUS_ID", "PCI_DEVICE_ID", "KERNEL_EXEC_TIMEOUT", "TCC_DRIVER"), 0),
         "ASYNC_ENGINE_COUNT": 2,
         "CLOCK_RATE": int(device.clock_hz / 1000),
         "COMPUTE_CAPABILITY_MAJOR": device.capability[0],
@@ -89,9 +85,7 @@ class VirtualContext(driver.Context):
             self.allocations.pop(address, None)
             self.backend.free(address)
 
-        memory = self.allocations[address] = make(
-            weakref.proxy(self), pointer, size, finalizer=release, **extra
-        )
+        memory = self.allocations[address] = make(weakref.proxy(self), pointer, size, finalizer=release, **extra)
         return memory
 
     def memalloc(self, size: int) -> Any:
@@ -117,9 +111,7 @@ class VirtualContext(driver.Context):
     def get_memory_info(self) -> Any:
         return driver.MemoryInfo(*self.backend.free_and_total_bytes())
 
-    def get_active_blocks_per_multiprocessor(
-        self, func: Any, blocksize: int, memsize: int, flags: Any = None
-    ) -> int:
+    def get_active_blocks_per_multiprocessor(self, func: Any, blocksize: int, memsize: int, flags: Any = None) -> int:
         return blocks_per_sm(self.backend.device, blocksize, func.attrs.regs, func.attrs.shared + memsize)
 
     def get_max_potential_block_size(self, func: Any, *_: Any, **__: Any) -> tuple[Any, int]:

@@ -46,15 +46,13 @@ def _mismatches(kernel: Any, name: str, values: tuple[Any, ...]) -> Iterator[Fin
         explanation = f"It takes {len(kernel.argument_types)} arguments, and was given {len(values)}."
         yield wrong_argument(name, explanation, "pass one argument for each parameter.")
         return
-    for parameter, declared, value in zip(
-        _parameter_names(kernel), kernel.argument_types, values, strict=False
-    ):
+    for parameter, declared, value in zip(_parameter_names(kernel), kernel.argument_types, values, strict=False):
         if not isinstance(declared, types.Array) or kernel.extensions:
             continue
         actual = typeof(value, Purpose.argument)
-        if isinstance(actual, types.Array) and (actual.dtype, actual.ndim) == (declared.dtype, declared.ndim):
-            if declared.layout in ("A", actual.layout) or actual.ndim == 0 or _is_both_orders(value):
-                continue
+        same_kind = isinstance(actual, types.Array) and _reading(actual) == _reading(declared)
+        if same_kind and (declared.layout in ("A", actual.layout) or actual.ndim == 0 or _is_both_orders(value)):
+            continue
         yield wrong_argument(
             name,
             f"`{parameter}` is declared as {declared} and was given {actual}. A GPU would misread its bytes.",
@@ -62,14 +60,17 @@ def _mismatches(kernel: Any, name: str, values: tuple[Any, ...]) -> Iterator[Fin
         )
 
 
+def _reading(array: Any) -> tuple[Any, int]:
+    """Signed and unsigned integers of one width are laid out alike."""
+    return array.dtype.bitwidth if isinstance(array.dtype, types.Integer) else array.dtype, array.ndim
+
+
 def _is_both_orders(value: Any) -> bool:
     flags = getattr(value, "flags", None)
     return flags is not None and bool(flags["C_CONTIGUOUS"] and flags["F_CONTIGUOUS"])
 
 
-def _flatten_and_label(
-    kernel: Any, type_: Any, value: Any, stream: Any, afterwards: list, flat: list
-) -> None:
+def _flatten_and_label(kernel: Any, type_: Any, value: Any, stream: Any, afterwards: list, flat: list) -> None:
     call, start = _call.get(), len(flat)
     call.path.append(f"{call.path[0]}[...]" if call.path else next(call.names))
     try:
@@ -113,9 +114,7 @@ def launch_patches(backend: Backend) -> Iterator[Patch]:
     ) -> None:
         function = kernel._codelibrary.get_cufunc()
         if mistakes := list(_mismatches(kernel, function.code.name, values)):
-            backend.launch(
-                Launch(function.code, function.number, geometry_of(grid, block, shared), ()), 0, mistakes
-            )
+            backend.launch(Launch(function.code, function.number, geometry_of(grid, block, shared), ()), 0, mistakes)
             return
         token = _call.set(_Call(iter(_parameter_names(kernel))))
         try:

@@ -23,9 +23,7 @@ from warplab.runtime.backend import Backend
 def attached(backend: Backend) -> Iterator[None]:
     """May be nested: a recording goes on top of a virtual GPU as it does on top of a real one."""
     if config.ENABLE_CUDASIM:
-        raise RuntimeError(
-            "NUMBA_ENABLE_CUDASIM is set, so Numba compiles nothing. Unset it and start again."
-        )
+        raise RuntimeError("NUMBA_ENABLE_CUDASIM is set, so Numba compiles nothing. Unset it and start again.")
     patches = [*driver_patches(VirtualRuntime(backend)), *compile_patches(backend), *launch_patches(backend)]
     # Numba warns of any grid under 128 blocks, which is nearly every example in a course.
     with patched([*patches, (config, "CUDA_LOW_OCCUPANCY_WARNINGS", 0)]):

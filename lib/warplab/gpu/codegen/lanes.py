@@ -102,9 +102,7 @@ class Lanes:
         """For a predicate: `chosen` where it holds. At least one choice must be Lanes."""
         model = chosen if isinstance(chosen, Lanes) else otherwise
         assert isinstance(model, Lanes)
-        return model._same(
-            self.builder.select(self.value, model.like(chosen).value, model.like(otherwise).value)
-        )
+        return model._same(self.builder.select(self.value, model.like(chosen).value, model.like(otherwise).value))
 
     def minimum(self, other: Lanes | float) -> Lanes:
         return (self > other).where(self.like(other), self)

@@ -61,9 +61,7 @@ class Operation(Opcode):
 
     def _set_rounding(self, builder: ir.IRBuilder, mode: int) -> None:
         known = self.module.globals.get("fesetround")
-        builder.call(
-            known or ir.Function(self.module, ir.FunctionType(I32, [I32]), "fesetround"), [I32(mode)]
-        )
+        builder.call(known or ir.Function(self.module, ir.FunctionType(I32, [I32]), "fesetround"), [I32(mode)])
 
     def pointer(self, base: ir.Value, offset: ir.Value, pointee: ir.Type) -> ir.Value:
         address = self.builder.add(base, self.builder.zext(offset, I64))
@@ -116,9 +114,7 @@ class Operation(Opcode):
         if type_ == PRED:
             mask = self.builder.load(self.pointer(base, offset, I32))
             return Lanes(self.builder, self.builder.bitcast(mask, _FLAGS), PRED)
-        return Lanes(
-            self.builder, self.builder.load(self._lanes_pointer(base, offset, type_), align=4), type_
-        )
+        return Lanes(self.builder, self.builder.load(self._lanes_pointer(base, offset, type_), align=4), type_)
 
     def word_pointers(self, row: ir.Value) -> list[ir.Value]:
         """To each lane's word of a row, or only to the current lane's inside `each_lane`."""

@@ -78,9 +78,7 @@ def meet(machine: Record, block: Record, warp: Record, op: Record, lanes: int) -
         for lane in range(32):
             outsiders |= lanes & ~words_at(row)[lane] & 1 << lane
         if outsiders:
-            emit(machine, block, warp, NOT_A_MEMBER, op.pc, outsiders).detail = words_at(row)[
-                first_lane(outsiders)
-            ]
+            emit(machine, block, warp, NOT_A_MEMBER, op.pc, outsiders).detail = words_at(row)[first_lane(outsiders)]
         park(warp, lanes, op.pc, op.pc + 1)
         warp.at_meeting |= lanes
     _release_complete_parties(machine, block, warp)

@@ -32,9 +32,7 @@ def _as_flags(builder: Any, mask: Any) -> Any:
 def fill_words(builder: Any, row: Any, mask: Any, value: Any) -> None:
     """row[lane] = value, for the lanes in `mask`."""
     pointer = _row(builder, row, _I32)
-    filled = builder.select(
-        _as_flags(builder, mask), _splat(builder, value, _I32), builder.load(pointer, align=4)
-    )
+    filled = builder.select(_as_flags(builder, mask), _splat(builder, value, _I32), builder.load(pointer, align=4))
     builder.store(filled, pointer, align=4)
 
 
@@ -89,16 +87,12 @@ def nonzero_longs(builder: Any, row: Any) -> Any:
 def words_shifted(builder: Any, row: Any, other: Any, shift: Any) -> Any:
     """The lanes where row[lane] == other[lane] + shift."""
     words, others = (builder.load(_row(builder, start, _I32), align=4) for start in (row, other))
-    return _as_mask(
-        builder, builder.icmp_unsigned("==", builder.sub(words, others), _splat(builder, shift, _I32))
-    )
+    return _as_mask(builder, builder.icmp_unsigned("==", builder.sub(words, others), _splat(builder, shift, _I32)))
 
 
 def _locator(type_: Any) -> Any:
     @integer_function
-    def locate(
-        builder: Any, row: Any, mask: Any, shift: Any, start: Any, last: Any, width: Any, out: Any
-    ) -> Any:
+    def locate(builder: Any, row: Any, mask: Any, shift: Any, start: Any, last: Any, width: Any, out: Any) -> Any:
         """The lanes of `mask` whose address row[lane] + shift is aligned and in [start, start + last].
 
         Their offsets from `start` go to `out`; every other lane gets 0. This is the only bounds check

@@ -13,11 +13,7 @@ from warplab.ptx.types import PRED, U32
 
 
 def _small_constant(opcode: Opcode, operand: Operand) -> int:
-    if (
-        not isinstance(operand, Number)
-        or not isinstance(operand.value, int)
-        or not 0 <= operand.value < 2**16
-    ):
+    if not isinstance(operand, Number) or not isinstance(operand.value, int) or not 0 <= operand.value < 2**16:
         raise opcode.bad_operands()
     return operand.value
 

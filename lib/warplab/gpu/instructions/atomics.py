@@ -1,5 +1,6 @@
 """atom and red. The lanes take their turns in order."""
 
+import operator
 from collections.abc import Callable
 
 from warplab.gpu.addresses import SHARED
@@ -16,10 +17,10 @@ from warplab.ptx.syntax import Instruction, Symbol, Vector
 from warplab.ptx.types import F32
 
 _UPDATES: dict[str, Callable[..., Lanes]] = {
-    "add": Lanes.__add__,
-    "and": Lanes.__and__,
-    "or": Lanes.__or__,
-    "xor": Lanes.__xor__,
+    "add": operator.add,
+    "and": operator.and_,
+    "or": operator.or_,
+    "xor": operator.xor,
     "min": Lanes.minimum,
     "max": Lanes.maximum,
     "exch": lambda old, new: new,

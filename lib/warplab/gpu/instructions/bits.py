@@ -27,9 +27,7 @@ def _unset_unless_decided(op: Operation) -> None:
     """`false and x` is false whatever x is. Compilers rely on that to evaluate both sides of a test."""
     deciding = 0 if op.name == "and" else -1
     (left,), (right,) = op.origins(1), op.origins(2)
-    decided = (left.eq(0) & op.read(1, op.type).eq(deciding)) | (
-        right.eq(0) & op.read(2, op.type).eq(deciding)
-    )
+    decided = (left.eq(0) & op.read(1, op.type).eq(deciding)) | (right.eq(0) & op.read(2, op.type).eq(deciding))
     op.set_origins(0, [decided.where(0, left.maximum(right))])
 
 

@@ -52,9 +52,7 @@ def pause(encoder: Encoder, instruction: Instruction, opcode: Opcode) -> None:
 
 def _write_index_check(op: Operation) -> None:
     indices = op.read_vector(0, S64)
-    for index, length, rule in zip(
-        indices, op.read_vector(1, S64, len(indices)), op.modifiers[-1], strict=True
-    ):
+    for index, length, rule in zip(indices, op.read_vector(1, S64, len(indices)), op.modifiers[-1], strict=True):
         if rule != "x":
             op.report((index >= length) | (index < (0 if rule == "u" else -length)))
         if rule == "c":
@@ -68,9 +66,7 @@ def _check_index(encoder: Encoder, instruction: Instruction, opcode: Opcode) -> 
     u: unsigned, so it is never wrapped; x: not checked.
     """
     match instruction.operands, opcode.modifiers:
-        case (Vector(indices), Vector(shape), Number(int())), [rules] if (
-            len(rules) == len(indices) == len(shape)
-        ):
+        case (Vector(indices), Vector(shape), Number(int())), [rules] if len(rules) == len(indices) == len(shape):
             operands = replace(instruction, operands=instruction.operands[:2])
             write = _write_index_check, instruction.opcode
             encoder.step(operands, steps.check_index, write=write, count=len(rules), shown=instruction)
@@ -87,6 +83,4 @@ def builtin(encoder: Encoder, instruction: Instruction, opcode: Opcode) -> None:
     if len(instruction.operands) != {"jump": 1, "grid_sync": 0, "printf": 2, "assert": 1}[action]:
         raise opcode.bad_operands()
     step = {"jump": steps.jump_indirectly, "grid_sync": steps.wait_for_grid}.get(action, steps.call_host)
-    encoder.step(
-        instruction, step, rows=[encoder.row(item, U64, instruction.line) for item in instruction.operands]
-    )
+    encoder.step(instruction, step, rows=[encoder.row(item, U64, instruction.line) for item in instruction.operands])

@@ -37,9 +37,7 @@ def _to_integer(value: Lanes, result: Type) -> Lanes:
     end = low + 2**result.bits
     inside = ((value >= low) & (value < end)).where(value, 0).to(result)
     converted = (value >= end).where(end - 1, (value < low).where(low, inside))
-    return value.is_nan.where(
-        2 ** (result.bits - 1) if 64 in (value.type.bits, result.bits) else 0, converted
-    )
+    return value.is_nan.where(2 ** (result.bits - 1) if 64 in (value.type.bits, result.bits) else 0, converted)
 
 
 def _to_floats(op: Operation, values: list[Lanes], result: Type, mode: str) -> Lanes:

@@ -83,9 +83,7 @@ def hyperbolic_tangent(a: Lanes) -> Lanes:
 @formula("sin cos lg2 ex2 tanh", ("f32",))
 def transcendental(op: Operation, a: Lanes) -> Lanes:
     op.require("approx")
-    return _evaluate(
-        op, hyperbolic_tangent if op.name == "tanh" else lambda a: a.call(_FUNCTIONS[op.name]), a
-    )
+    return _evaluate(op, hyperbolic_tangent if op.name == "tanh" else lambda a: a.call(_FUNCTIONS[op.name]), a)
 
 
 @formula("abs neg", FLOATS)

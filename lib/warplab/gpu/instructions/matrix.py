@@ -50,27 +50,21 @@ class _Product:
         self.per_register = max(1, 32 // self.a_type.bits)
         self.b_registers = self.depth // (4 * self.per_register)
 
-    def factors(
-        self, a: list[list[Lanes]], b: list[list[Lanes]], element: int
-    ) -> Iterator[tuple[Lanes, Lanes]]:
+    def factors(self, a: list[list[Lanes]], b: list[list[Lanes]], element: int) -> Iterator[tuple[Lanes, Lanes]]:
         """The pairs whose products make up each lane's `element` of D. Fragments go by [register][part]."""
         row_group, column = divmod(element, 2)
         for k in range(self.depth):
             register, within = divmod(k, 4 * self.per_register)
             holder, part = divmod(within, self.per_register)
             yield (
-                a[register * self.row_groups + row_group][part].shuffled(
-                    4 * (lane // 4) + holder for lane in LANES
-                ),
+                a[register * self.row_groups + row_group][part].shuffled(4 * (lane // 4) + holder for lane in LANES),
                 b[register][part].shuffled(4 * (2 * (lane % 4) + column) + holder for lane in LANES),
             )
 
 
 def _read_fragment(op: Operation, operand: int, type_: Type, registers: int) -> list[list[Lanes]]:
     if type_ in (F32, F64, S32):
-        return [
-            [value.to(S64) if type_ == S32 else value] for value in op.read_vector(operand, type_, registers)
-        ]
+        return [[value.to(S64) if type_ == S32 else value] for value in op.read_vector(operand, type_, registers)]
     words = op.read_vector(operand, U32, registers)
     if type_.name == "tf32":
         return [[(word & ~0x1FFF).view(F32)] for word in words]
@@ -110,9 +104,7 @@ def _unset_if_row_or_column_is(op: Operation) -> None:
     a, b = ([[origin] * product.per_register for origin in op.origins(operand)] for operand in (1, 2))
     c, elements = op.origins(3), 2 * product.row_groups
     origins = [
-        any_origin(
-            [c[element * len(c) // elements], *(x for pair in product.factors(a, b, element) for x in pair)]
-        )
+        any_origin([c[element * len(c) // elements], *(x for pair in product.factors(a, b, element) for x in pair)])
         for element in range(elements)
     ]
     packed = elements // len(op.shape[0])
@@ -152,9 +144,7 @@ def _mirrored(fragment: Lanes, half: int) -> Lanes:
 
 
 def _transposed(op: Operation, fragment: Lanes) -> Lanes:
-    return join(
-        [_pick(op, _mirrored(fragment, half).split(U16), lambda lane: lane // 4 % 2) for half in (0, 1)]
-    )
+    return join([_pick(op, _mirrored(fragment, half).split(U16), lambda lane: lane // 4 % 2) for half in (0, 1)])
 
 
 def _fragments(op: Operation, words: list[Lanes]) -> list[Lanes]:

@@ -172,9 +172,7 @@ def load(encoder: Encoder, instruction: Instruction, opcode: Opcode) -> None:
         return
     with memory_order(encoder, instruction, opcode) as strong:
         flags = layout.READS | strong * layout.STRONG | _quietly(instruction, opcode)
-        add_access(
-            encoder, instruction, opcode, address, [target], _write_load, f"ld.{opcode.type.name}", flags
-        )
+        add_access(encoder, instruction, opcode, address, [target], _write_load, f"ld.{opcode.type.name}", flags)
 
 
 @decoder("st")

@@ -16,9 +16,7 @@ def _wait(encoder: Encoder, instruction: Instruction, opcode: Opcode, flags: int
     if len(operands) not in (1, 2):
         raise opcode.bad_operands()
     rows = [encoder.row(operand, U32, instruction.line) for operand in operands]
-    encoder.step(
-        instruction, steps.wait_at_barrier, rows=rows, flags=flags | (len(rows) - 1) * layout.COUNTED
-    )
+    encoder.step(instruction, steps.wait_at_barrier, rows=rows, flags=flags | (len(rows) - 1) * layout.COUNTED)
 
 
 def _reduce(encoder: Encoder, instruction: Instruction, opcode: Opcode, reduction: str, flags: int) -> None:
@@ -32,9 +30,7 @@ def _reduce(encoder: Encoder, instruction: Instruction, opcode: Opcode, reductio
     if reduction == "popc":
         encoder.encode(instruction.helper("mov.u32", result, count))
     else:
-        encoder.encode(
-            instruction.helper(f"setp.{'eq' if reduction == 'and' else 'ne'}.u32", result, count, Number(0))
-        )
+        encoder.encode(instruction.helper(f"setp.{'eq' if reduction == 'and' else 'ne'}.u32", result, count, Number(0)))
 
 
 @decoder("bar barrier")

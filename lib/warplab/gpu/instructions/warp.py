@@ -97,9 +97,7 @@ def shuffle(encoder: Encoder, instruction: Instruction, opcode: Opcode) -> None:
     if len(instruction.operands) != 5:
         raise opcode.unsupported() if "sync" not in opcode.modifiers else opcode.bad_operands()
     target, value, lane, control, members = instruction.operands
-    result, wants_inside = (
-        target.items if isinstance(target, Vector) and len(target.items) == 2 else (target, None)
-    )
+    result, wants_inside = target.items if isinstance(target, Vector) and len(target.items) == 2 else (target, None)
     source, inside, stage = encoder.temporary(U32), encoder.temporary(PRED), fixed_register(STAGE, U32)
     origin = Number(len(encoder.ops) << REGION_BITS + OFFSET_BITS)  # region 0 stands for an absent lane
     find_source = instruction.helper(instruction.opcode, Vector((source, inside)), lane, control)

@@ -143,9 +143,7 @@ class _Frame:
                 operands[position] = _ADDRESS
         passes = in_frame and any(part.startswith("param") for part in parts)  # a GPU uses registers for this
         opcode = ".".join("local" if passes and part.startswith("param") else part for part in parts)
-        yield replace(
-            instruction, opcode=opcode, operands=tuple(operands), synthetic=instruction.synthetic or passes
-        )
+        yield replace(instruction, opcode=opcode, operands=tuple(operands), synthetic=instruction.synthetic or passes)
 
     def _parse_call(self, call: Instruction) -> tuple[Operand, list[Operand], int, list[Variable | Register]]:
         """The callee, the results and then the arguments, how many are results, and what each should be."""
@@ -187,9 +185,7 @@ class _Frame:
             yield from _save(like, register, register, offset)
         yield like.helper("st.local.b64", Address(_FRAME, self.size), Symbol(back))
         yield like.helper("add.u64", _FRAME, _FRAME, Number(self.size))
-        yield replace(
-            like, opcode="bra" if isinstance(callee, Symbol) else "warplab.jump", operands=(callee,)
-        )
+        yield replace(like, opcode="bra" if isinstance(callee, Symbol) else "warplab.jump", operands=(callee,))
         yield Label(back)
         yield like.helper("sub.u64", _FRAME, _FRAME, Number(self.size))
         for register, offset in self._saved.items():
@@ -222,9 +218,7 @@ def _prepare(function: Function, caller: tuple[SourceLine, ...], callees_may_pol
 
     # A library function has no line of the user's, so it is put down to a place that calls it.
     body = [
-        replace(item.map_operands(spell_out), origin=item.origin + caller)
-        if isinstance(item, Instruction)
-        else item
+        replace(item.map_operands(spell_out), origin=item.origin + caller) if isinstance(item, Instruction) else item
         for item in function.body or ()
     ]
     return mark_polling_loops(order_blocks(replace(function, body=body)), callees_may_poll)
@@ -240,9 +234,7 @@ def flatten_calls(module: Module) -> FlatKernel:
     components = sorted_components(graph)
     cyclic = {node for group in components for node in group if len(group) > 1 or node in graph[node]}
     alignment = max([_SLOT, *(variable.align for function in functions for variable in function.variables)])
-    callees_may_poll = any(
-        sees_other_threads(item) for callee in functions[1:] for item in callee.instructions()
-    )
+    callees_may_poll = any(sees_other_threads(item) for callee in functions[1:] for item in callee.instructions())
     callers: dict[str, tuple[SourceLine, ...]] = {}
     body, sizes = list[Statement](), list[int]()
     for number, function in enumerate(functions):

@@ -65,9 +65,7 @@ class Program:
 def link(texts: tuple[str, ...]) -> Module:
     module = link_modules([*texts, BUILTINS])
     if module.target > NEWEST_TARGET:
-        raise UnsupportedPtx(
-            f"PTX for sm_{module.target}; the newest target it runs is sm_{NEWEST_TARGET}", 1
-        )
+        raise UnsupportedPtx(f"PTX for sm_{module.target}; the newest target it runs is sm_{NEWEST_TARGET}", 1)
     return module
 
 
@@ -79,9 +77,7 @@ def _lay_out_parameters(kernel: Function) -> tuple[dict[str, tuple[int, int]], i
         places[parameter.name] = round_up(end, parameter.align), parameter.size
         end = sum(places[parameter.name])
     if end > MAX_PARAMETER_BYTES:
-        raise PtxError(
-            f"the parameters take {end:,} bytes; the limit is {MAX_PARAMETER_BYTES:,}", kernel.line
-        )
+        raise PtxError(f"the parameters take {end:,} bytes; the limit is {MAX_PARAMETER_BYTES:,}", kernel.line)
     return places, end
 
 
@@ -138,9 +134,7 @@ def load_program(texts: tuple[str, ...], entry: str) -> Program:
     module = extract_kernel(link(texts), entry)
     kernel, flat = module.functions[entry], flatten_calls(module)
     if flat.stack_bytes > MAX_STACK_BYTES:
-        raise PtxError(
-            f"each thread needs {flat.stack_bytes:,} bytes of local memory; CUDA allows 512 KiB", 1
-        )
+        raise PtxError(f"each thread needs {flat.stack_bytes:,} bytes of local memory; CUDA allows 512 KiB", 1)
     declared = [
         *module.variables.values(),
         *(v for item in module.functions.values() for v in item.variables),
@@ -149,11 +143,7 @@ def load_program(texts: tuple[str, ...], entry: str) -> Program:
     shared_arrays, fixed = _lay_out_shared([variable for variable in declared if variable.space == "shared"])
     parameters, parameter_bytes = _lay_out_parameters(kernel)
     offsets = {name: offset for name, (offset, _) in parameters.items()}
-    spaces = (
-        {v.name: v.space for v in in_memory}
-        | dict.fromkeys(fixed, "shared")
-        | dict.fromkeys(offsets, "param")
-    )
+    spaces = {v.name: v.space for v in in_memory} | dict.fromkeys(fixed, "shared") | dict.fromkeys(offsets, "param")
     fixed |= {name: addresses.SMALL_MIDDLE + offset for name, offset in offsets.items()}
     opcodes = {statement.opcode for statement in flat.body if isinstance(statement, Instruction)}
     synchronizes = any(word in opcode for opcode in opcodes for word in _ORDERED_ACCESS)

@@ -1,0 +1,316 @@
+# %% [markdown]
+# # Your first kernel
+#
+# After this lesson you can write a function that runs on a GPU, start enough threads to cover an array of
+# any length, and move data to the GPU and back. You need Python and NumPy, and nothing about GPUs.
+# Allow about 45 minutes.
+#
+# You do not need a GPU either. If this computer has none, the next cell starts a virtual one, which runs
+# the same compiled code and watches it for mistakes. Run each cell with **Shift+Enter**.
+
+# %%
+import matplotlib.pyplot as plt
+import numpy as np
+from numba import cuda
+
+import warplab
+
+warplab.use()
+
+# %% [markdown]
+# ## From a loop to a kernel
+#
+# Here is how a CPU adds two arrays: one element after another.
+
+# %%
+n = 1000
+a = np.arange(n, dtype=np.float32)
+b = np.full(n, 0.5, dtype=np.float32)
+
+out = np.empty(n, dtype=np.float32)
+for i in range(n):
+    out[i] = a[i] + b[i]
+
+print(out[:4])
+print(f"{n} additions, {a.nbytes + b.nbytes} bytes read, {out.nbytes} bytes written")
+
+# %% [markdown]
+# No round of that loop needs the result of another, so they could all happen at once. That is the work a
+# GPU is built for. You keep the *body* of the loop and throw the loop away.
+#
+# - A **kernel** is a function that runs on the GPU. It describes one round of the loop.
+# - A **thread** is one run of the kernel. All threads run the same code, each with its own variables.
+# - A **block** is a group of up to 1,024 threads.
+# - The **grid** is all the blocks that you start together. Starting them is a **launch**.
+#
+# With no loop to give it an `i`, a thread works one out from three numbers that the GPU provides:
+#
+# | In a kernel | Is |
+# |:--|:--|
+# | `cuda.threadIdx.x` | this thread's number within its block, from 0 |
+# | `cuda.blockIdx.x` | its block's number within the grid, from 0 |
+# | `cuda.blockDim.x` | how many threads each block has |
+#
+# `@cuda.jit` asks Numba to compile a Python function into a kernel. A kernel returns nothing: it writes
+# its results into an array that you give it.
+
+
+# %%
+@cuda.jit
+def add(a, b, out):
+    i = cuda.blockIdx.x * cuda.blockDim.x + cuda.threadIdx.x  # skip the earlier blocks, then count on
+    if i < out.size:
+        out[i] = a[i] + b[i]
+
+
+# %% [markdown]
+# ## Two memories
+#
+# The CPU and its memory are called the **host**. The GPU is the **device**, and has memory of its own.
+# A kernel can only reach device memory, so a program copies its inputs over, launches, and copies the
+# result back. The square brackets say how many threads to start: `kernel[blocks, threads_per_block]`.
+#
+# The first launch also compiles. On a new installation that takes about a quarter of a minute, once.
+
+# %%
+a_device = cuda.to_device(a)  # host to device
+b_device = cuda.to_device(b)
+out_device = cuda.device_array(n, dtype=np.float32)  # like np.empty: it does not start at zero
+
+add[4, 256](a_device, b_device, out_device)
+
+result = out_device.copy_to_host()  # device to host; this waits for the kernel to finish
+print(result[:4], "matches NumPy:", np.array_equal(result, a + b))
+
+# %% [markdown]
+# Four blocks of 256 are 1,024 threads, for 1,000 elements. The last 24 have no element, and the line
+# `if i < out.size` keeps them idle. Such a test is called a **guard**.
+#
+# ## Predict
+#
+# An array has **10,000** elements. You use one thread for each, in blocks of **256**. Replace each `...`
+# below with a number or a Python expression, run the cell, and then run the check under it.
+#
+# **What is the smallest number of blocks that covers the array?**
+
+# %% answer="blocks_needed"
+# BEGIN SOLUTION
+#: blocks_needed = ...
+blocks_needed = (10_000 + 255) // 256
+# END SOLUTION
+
+# %% check="blocks_needed" points=1
+warplab.check(blocks_needed, "blocks_needed")
+
+# %% [markdown]
+# **In that launch, what is `cuda.threadIdx.x` in the thread that handles element 5,000?**
+#
+# <details><summary>Hint</summary>
+#
+# How many whole blocks come before that element? How far into the next block is it?
+#
+# </details>
+
+# %% answer="owning_thread"
+# BEGIN SOLUTION
+#: owning_thread = ...
+owning_thread = 5_000 % 256
+# END SOLUTION
+
+# %% check="owning_thread" points=1
+warplab.check(owning_thread, "owning_thread")
+
+# %% [markdown]
+# ## Who does what
+#
+# Let the threads tell us. In this small launch, each one writes down its block and its number.
+# `cuda.grid(1)` is short for the sum that `add` spelt out; the 1 says that the grid has one dimension.
+
+
+# %%
+@cuda.jit
+def sign_in(blocks, threads):
+    i = cuda.grid(1)
+    blocks[i] = cuda.blockIdx.x
+    threads[i] = cuda.threadIdx.x
+
+
+blocks, threads = cuda.device_array(24, np.int32), cuda.device_array(24, np.int32)
+sign_in[3, 8](blocks, threads)
+blocks, threads = blocks.copy_to_host(), threads.copy_to_host()
+
+length = 21
+colours = ["#56b4e9", "#e69f00", "#009e73"]
+figure, axes = plt.subplots(figsize=(9, 1.3), layout="constrained")
+for i, (block, thread) in enumerate(zip(blocks, threads, strict=True)):
+    axes.bar(i, 1, width=0.92, color=colours[block], alpha=1 if i < length else 0.25)
+    axes.text(i, 0.5, thread, ha="center", va="center")
+    if thread == 0:
+        axes.text(i - 0.45, 1.1, f"block {block}")
+axes.set(xticks=range(length), xlabel=f"i, in an array of {length}", yticks=[], xlim=(-0.6, 23.6))
+axes.set_frame_on(False)
+
+# %% [markdown]
+# Each square is a thread, with its `threadIdx.x` inside and its `i` below. Thread numbers start again in
+# every block, while `i` runs on. For an array of 21, the three pale threads are the ones that a guard stops.
+#
+# The picture shows who does what, but not *when*. Blocks run in any order, so one thread must never count on
+# another having finished.
+#
+# ## Write a kernel
+#
+# **Convert temperatures.** `celsius` and `out` are float32 device arrays with the same length, which may be
+# anything from 1 to several hundred thousand. Set `out[i]` to `1.8 * celsius[i] + 32`.
+#
+# Write both halves: the kernel, and the ordinary Python function `to_fahrenheit` that launches it. The arrays
+# are on the device already, so it copies nothing and returns nothing. You earn the marks when every element is
+# right at every length, and no thread reaches outside an array.
+#
+# <details><summary>Hint 1</summary>
+#
+# What does `add` do that your kernel must do too? Only one line really differs.
+#
+# </details>
+# <details><summary>Hint 2</summary>
+#
+# Pick a block size. The number of blocks must follow from `out.size`, as in your first prediction. Python's
+# `//` rounds down; what could you add first, so that it rounds up?
+#
+# </details>
+
+
+# %% answer="to_fahrenheit"
+@cuda.jit
+def to_fahrenheit_kernel(celsius, out):
+    # BEGIN SOLUTION
+    i = cuda.grid(1)
+    if i < out.size:
+        out[i] = 1.8 * celsius[i] + 32
+    # END SOLUTION
+
+
+def to_fahrenheit(celsius, out):
+    # BEGIN SOLUTION
+    to_fahrenheit_kernel[(out.size + 255) // 256, 256](celsius, out)
+    # END SOLUTION
+
+
+# %% check="to_fahrenheit" points=3
+warplab.check(to_fahrenheit)
+
+# %% [markdown]
+# ## Measure
+#
+# `warplab.profile` calls a function on copies of your arrays and reports each launch. Here is `add` on the
+# 10,000 elements of your prediction, and on a hundred times as many. `forall(n, 256)` is Numba's way of
+# saying "enough blocks of 256 for `n` threads".
+
+
+# %%
+def add_arrays(a, b, out):
+    add.forall(out.size, 256)(a, b, out)
+
+
+for size in (10_000, 1_000_000):
+    arrays = [np.ones(size, dtype=np.float32) for _ in range(3)]
+    launch = warplab.profile(add_arrays, *arrays).to_pandas().iloc[0]
+    print(f"{size:>9,} elements: {launch.grid[0]:>5,} blocks, {launch.seconds * 1e6:4.1f} µs modelled")
+
+# %% [markdown]
+# Does the first block count match yours? The times are **modelled**: worked out from what the kernel did, for
+# a real GPU, and not read off a clock. A hundred times the work takes far less than a hundred times as long,
+# because every launch has a fixed cost. A GPU pays off when you give it a lot to do at once.
+#
+# ## Right answer, wrong kernel
+#
+# This is `add` without its guard. On a real GPU it will most likely give the right 1,000 sums, and no error.
+
+
+# %%
+@cuda.jit
+def add_unguarded(a, b, out):
+    i = cuda.grid(1)
+    out[i] = a[i] + b[i]
+
+
+def add_carelessly(a, b, out):
+    add_unguarded[4, 256](a, b, out)
+
+
+warplab.profile(add_carelessly, a, b, out)
+
+# %% [markdown]
+# A GPU does not check indices. The 24 spare threads read and write whatever lies after the arrays, which may
+# be padding today and another array tomorrow. The virtual GPU does check, and names the array, the index, the
+# thread and the line. To see line numbers in a cell, choose *View → Show Line Numbers*.
+#
+# ## One more
+#
+# **Differences between neighbours.** `x` is a float32 device array, and `out` is **one element shorter**. Set
+# `out[i]` to `x[i + 1] - x[i]`, as `np.diff` does. The marks are earned as before.
+#
+# <details><summary>Hint</summary>
+#
+# There are two lengths now. Which one counts the threads that have work? What is the largest index that the
+# last of them reads?
+#
+# </details>
+
+
+# %% answer="neighbour_differences"
+@cuda.jit
+def differences_kernel(x, out):
+    # BEGIN SOLUTION
+    i = cuda.grid(1)
+    if i < out.size:
+        out[i] = x[i + 1] - x[i]
+    # END SOLUTION
+
+
+def neighbour_differences(x, out):
+    # BEGIN SOLUTION
+    differences_kernel[(out.size + 255) // 256, 256](x, out)
+    # END SOLUTION
+
+
+# %% check="neighbour_differences" points=3
+warplab.check(neighbour_differences)
+
+# %% [markdown]
+# ## Summary
+#
+# - A kernel is the body of a loop. A launch runs it once in every thread of a grid of blocks.
+# - A thread finds its element with `cuda.grid(1)`.
+# - Round the number of blocks up, and guard against the spare threads.
+# - Kernels work on device memory. `cuda.to_device` and `copy_to_host` move data there and back.
+#
+# **Explain why.** A loop can compute differences in place: `x[i] = x[i + 1] - x[i]`, for `i` from 0 upwards.
+# Why can a kernel with one thread per element not do the same? Double-click the next cell and answer in two or
+# three sentences. A person marks this one.
+
+# %% [markdown] question="why_not_in_place" points=2
+# Thread i reads x[i + 1], which thread i + 1 overwrites. The loop always does the read first, but threads run
+# in no fixed order, so thread i may get the old value or the new one.
+
+# %% [markdown]
+# ## Go further
+#
+# These are not marked. Add cells of your own, and compare your results with NumPy's.
+#
+# 1. Launch `add` with 2,048 threads per block, and then with 3 blocks of 256. One of the two mistakes is
+#    refused. What does the other leave in a fresh `cuda.device_array`?
+# 2. Write a kernel that reverses an array into a second one.
+# 3. *Hard.* Reverse an array in place, in one launch. How many threads should have work, and why is that safe
+#    in any order?
+#
+# ## Your score
+
+# %%
+warplab.progress("01_execution_model/01_first_kernel")
+
+# %% [markdown]
+# **To hand in:** choose *Kernel → Restart Kernel and Run All Cells*, see that your checks still pass, save,
+# and submit this `.ipynb` file. (That menu's "kernel" is Jupyter's name for your Python process.)
+#
+# **Next:** [Tiled matrix multiplication](../02_tiling/05_gemm.ipynb), where the threads of a block work
+# together.
