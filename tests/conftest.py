@@ -22,3 +22,8 @@ def virtual_t4():
 @pytest.fixture
 def a100():
     warplab.use("a100")
+
+
+@pytest.fixture
+def l4():
+    warplab.use("l4")

@@ -1,11 +1,7 @@
-from pathlib import Path
-
 from playwright.sync_api import expect
 
 from browser import PATIENCE_MS, cell_with, find_browser, lab_server, open_notebook, run_all, type_into
-
-TILED = (Path(__file__).parents[1] / "examples/sample_class/tiled.py").read_text()
-RACY = "".join(TILED.rsplit("        cuda.syncthreads()\n", 1))
+from support import RACY, TILED
 
 
 def test_a_student_types_an_answer_and_sees_the_verdict(tmp_path):

@@ -35,8 +35,8 @@ print(out[:4])
 print(f"{n} additions, {a.nbytes + b.nbytes} bytes read, {out.nbytes} bytes written")
 
 # %% [markdown]
-# No round of that loop needs the result of another, so they could all happen at once. That is the work a
-# GPU is built for. You keep the *body* of the loop and throw the loop away.
+# No round of that loop needs another's result, so a GPU can do them all at once. You keep the *body* of the
+# loop and throw the loop away.
 #
 # - A **kernel** is a function that runs on the GPU. It describes one round of the loop.
 # - A **thread** is one run of the kernel. All threads run the same code, each with its own variables.
@@ -163,8 +163,8 @@ axes.set_frame_on(False)
 # anything from 1 to several hundred thousand. Set `out[i]` to `1.8 * celsius[i] + 32`.
 #
 # Write both halves: the kernel, and the ordinary Python function `to_fahrenheit` that launches it. The arrays
-# are on the device already, so it copies nothing and returns nothing. You earn the marks when every element is
-# right at every length, and no thread reaches outside an array.
+# are on the device already, so it copies nothing and returns nothing. Give each element its own thread. You earn
+# the marks when every element is right at every length, and no thread reaches outside an array.
 #
 # <details><summary>Hint 1</summary>
 #
@@ -242,7 +242,7 @@ warplab.profile(add_carelessly, a, b, out)
 # %% [markdown]
 # A GPU does not check indices. The 24 spare threads read and write whatever lies after the arrays, which may
 # be padding today and another array tomorrow. The virtual GPU does check, and names the array, the index, the
-# thread and the line. To see line numbers in a cell, choose *View → Show Line Numbers*.
+# thread and the line. (The table above the message is for later lessons.) To see line numbers in a cell, choose *View → Show Line Numbers*.
 #
 # ## One more
 #
@@ -297,8 +297,8 @@ warplab.check(neighbour_differences)
 #
 # These are not marked. Add cells of your own, and compare your results with NumPy's.
 #
-# 1. Launch `add` with 2,048 threads per block, and then with 3 blocks of 256. One of the two mistakes is
-#    refused. What does the other leave in a fresh `cuda.device_array`?
+# 1. Launch `add` with 2,048 threads per block, and then with 3 blocks of 256. Which mistake is refused, and
+#    which is silent? (Unwritten memory shows as NaN on the virtual GPU. On a real one it could be anything.)
 # 2. Write a kernel that reverses an array into a second one.
 # 3. *Hard.* Reverse an array in place, in one launch. How many threads should have work, and why is that safe
 #    in any order?

@@ -93,13 +93,15 @@ def both(a, b, out):
 warplab.profile(both, a, b, out)
 
 # %% [markdown]
-# Both kernels make as many requests, but far fewer sectors answer the second one's.
+# Both kernels make as many requests, but far fewer sectors answer the second one's. *Limited by* names the
+# busiest part of the GPU, which is now the arithmetic that turns each load's indices into an address. Making
+# fewer loads will cut that too.
 #
 # ## Fewer loads
 #
 # A 16 × 16 block needs only 16 rows of `a` and 16 columns of `b`, yet each of its threads loads its own copy.
 # They could share. Every block has a little **shared memory**, which is fast, and which all of its threads see.
-# Whole rows would not fit, so the block works in rounds, on one square **tile** of each input at a time:
+# Long rows would not fit, so the block works in rounds, on one square **tile** of each input at a time:
 #
 # 1. Each thread copies **one** element of `a` and **one** of `b` into the two tiles.
 # 2. Each thread adds its row of the first tile, times its column of the second, to its total.
@@ -179,7 +181,7 @@ warplab.check(tile_bytes, "tile_bytes")
 # 1 upwards, and need not be multiples of `TILE`.
 #
 # **The marks.** 60% for being right at every shape, with no mistakes found; the plain kernel earns that. The
-# other 40% for coming within 25% of the modelled time of our own tiled kernel.
+# other 40% for taking at most 1.5 times the modelled time of our own kernel, which has `TILE = 16`.
 #
 # <details><summary>Hint 1: where do I start?</summary>
 #
@@ -193,7 +195,7 @@ warplab.check(tile_bytes, "tile_bytes")
 # nothing to the sum? Each of the two loads needs its own test, on both of its indices.
 #
 # </details>
-# <details><summary>Hint 3: it finds an unset value, or a barrier that not all reach</summary>
+# <details><summary>Hint 3: it finds an unset value, or complains about a barrier</summary>
 #
 # A thread whose `(row, col)` is outside `out` has nothing to write. Do its neighbours still need something
 # from it?
@@ -312,10 +314,11 @@ warplab.profile(row_sums, a, np.empty(n, dtype=np.float32))
 #
 # These are not marked. Work in new cells, so that your answer stays as it is.
 #
-# 1. Profile your kernel with tiles of 8 and of 32. Why can it not use 64? A kernel keeps the globals that it was
-#    compiled with, so define it again after you change `TILE`.
-# 2. Swap the two indices of one tile, both where you write it and where you read it. The result is the same.
-#    What happens to `shared_bank_conflicts` in `to_pandas()`, and to the time? Try the other tile.
+# 1. Profile your kernel with tiles of 8 and of 32. Why can it not use 64? Run the kernel's definition again
+#    each time you change `TILE`.
+# 2. Shared memory has 32 **banks**, and neighbouring elements lie in neighbouring banks. Threads of a warp that
+#    want different elements of one bank take turns. Swap the two indices of one tile, wherever you use it, and
+#    watch `warplab.profile(matmul, a, b, out).to_pandas().shared_bank_conflicts`. Then try the other tile.
 # 3. *Hard.* Let each thread compute a 2 × 2 patch of `out`. Predict its reads of shared memory per
 #    multiplication, and then measure the gain.
 #

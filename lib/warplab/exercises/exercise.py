@@ -1,9 +1,15 @@
 """What an exercise is."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 import numpy as np
+
+if TYPE_CHECKING:
+    from warplab.runtime.report import LaunchReport
 
 Sizes = tuple[int, ...]
 Arrays = list[np.ndarray]
@@ -19,7 +25,7 @@ class Level:
     reference: str  # a launcher in warplab.kernels, such as "gemm.tiled"
     ratio: float
     score: float
-    hint: str
+    hint: Callable[[LaunchReport], str]  # from the answer's slowest launch
 
 
 @dataclass(frozen=True)
@@ -41,6 +47,9 @@ class KernelExercise:
     cases: tuple[Sizes, ...]
     grading_cases: tuple[Sizes, ...] = ()  # more, which the notebook's check does not try
     speed: Speed | None = None
+    # Far more than any honest answer needs for one case.
+    instructions_per_thread: int = 2**24
+    warp_instructions: int = 2**28
 
     def all_cases(self, grading: bool) -> list[Sizes]:
         """Smallest first; the timed one comes last."""

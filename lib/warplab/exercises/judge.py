@@ -20,9 +20,6 @@ from warplab.runtime.errors import LaunchError
 from warplab.runtime.launcher import Allowance, TooMuchWork
 from warplab.runtime.report import format_seconds
 
-# For one case. The slowest honest answers use a few percent of each.
-INSTRUCTIONS_PER_THREAD = 2**24
-WARP_INSTRUCTIONS = 2**28
 MEMORY_BYTES = 2**29
 
 _PRINTED_LINES_SHOWN = 10
@@ -49,7 +46,8 @@ def _prepare(exercise: KernelExercise, sizes: Sizes, secret: str, checks: bool) 
         exercise.inputs(np.random.default_rng(list(seed)), *shapes),
         np.empty(output_shape, np.float32),
     )
-    replay = Replay(GRADING_DEVICE, Allowance(INSTRUCTIONS_PER_THREAD, WARP_INSTRUCTIONS), checks, MEMORY_BYTES)
+    allowance = Allowance(exercise.instructions_per_thread, exercise.warp_instructions)
+    replay = Replay(GRADING_DEVICE, allowance, checks, MEMORY_BYTES)
     for array in inputs:
         replay.add_array(array)
     replay.add_array(output, is_set=False)
@@ -65,7 +63,7 @@ def _run(replay: Replay, plan: Plan, submission: Submission) -> None:
         raise _Failed(str(error), too_slow=isinstance(error, TooMuchWork)) from None
     if errors := [finding for launch in replay.launches for finding in launch.errors]:
         too_slow = all(finding.kind == "runaway" for finding in errors)
-        raise _Failed(*digest(errors), too_slow=too_slow)
+        raise _Failed(*digest(replay.findings), too_slow=too_slow)
 
 
 def _try_case(exercise: KernelExercise, sizes: Sizes, submission: Submission, secret: str) -> Replay:
@@ -85,12 +83,21 @@ def _try_case(exercise: KernelExercise, sizes: Sizes, submission: Submission, se
             raise _Failed(
                 f"Your function changed its input `{name}`. It may write only `{output_name}` and scratch arrays."
             )
-    if unwritten.all() and not replay.launches:
-        raise _Failed(f"Your function launched no kernel, so `{output_name}` was never written.")
+    if not replay.launches:
+        raise _Failed(f"Your function launched no kernel, so `{output_name}` was never computed.")
+    if unwritten.all():
+        raise _Failed(
+            f"Nothing was written to `{output_name}`.\nTry: assign to its elements, as in `{output_name}[i] = ...`. "
+            f"A bare `{output_name} = ...` only gives the name to something else."
+        )
     expected, tolerance = exercise.expected(*(array.astype(np.float64) for array in inputs))
     if problem := describe_difference(output_name, replay.values(len(inputs), output), unwritten, expected, tolerance):
         printed = "".join(launch.printed for launch in replay.launches).splitlines()[:_PRINTED_LINES_SHOWN]
-        raise _Failed(problem, *(["\n  ".join(["Your kernel printed:", *printed])[:2000]] if printed else []))
+        raise _Failed(
+            problem,
+            *digest(replay.findings),
+            *(["\n  ".join(["Your kernel printed:", *printed])[:2000]] if printed else []),
+        )
     return replay
 
 
@@ -110,18 +117,16 @@ def _reference_seconds(exercise: KernelExercise, level: Level) -> float:
 
 def _mark_speed(exercise: KernelExercise, replay: Replay, reasons: list[str]) -> Verdict:
     assert exercise.speed
-    score, slowest = (
-        exercise.speed.correct_score,
-        max(replay.launches, key=lambda launch: launch.seconds, default=None),
-    )
+    score, slowest = exercise.speed.correct_score, max(replay.launches, key=lambda launch: launch.seconds)
     reasons.append(
         f"Modelled time on a {GRADING_DEVICE.title}: {format_seconds(replay.seconds)} for "
-        f"{_describe_case(exercise, exercise.speed.sizes)}." + (f" Limited by: {slowest.bound}." if slowest else "")
+        f"{_describe_case(exercise, exercise.speed.sizes)}. Limited by: {slowest.bound}."
     )
     for level in exercise.speed.levels:
         limit = level.ratio * _reference_seconds(exercise, level)
         if replay.seconds > limit:
-            reasons.append(f'The speed level "{level.name}" needs {format_seconds(limit)} or less.\nTry: {level.hint}')
+            needed = f'The speed level "{level.name}" needs {format_seconds(limit)} or less.'
+            reasons.append(f"{needed}\nTry: {level.hint(slowest)}")
             break
         score = level.score
         reasons.append(f'That earns the speed level "{level.name}", which needs {format_seconds(limit)} or less.')
@@ -145,7 +150,7 @@ def _judge_kernel(exercise: KernelExercise, submission: Submission, secret: str,
                 smaller = f" It passed {passed} smaller {'case' if passed == 1 else 'cases'}." if passed else ""
                 failed.reasons.insert(0, f"The smallest shapes that fail: {case}.{smaller}")
             raise
-        for finding in (finding for launch in replay.launches for finding in launch.findings):
+        for finding in replay.findings:
             advice.setdefault((finding.kind, tuple(finding.lines)), finding)
     reasons = [f"Right for all {len(cases)} sets of shapes, with no races or stray accesses."]
     verdict = (

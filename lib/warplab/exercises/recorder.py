@@ -98,10 +98,10 @@ class Recorder:
 
     def read(self, address: int, size: int) -> np.ndarray:
         self.refuse(
-            "Your function brings device data to the host. While it is being checked, its arrays have shapes "
-            "but no values: the launches are recorded, and run afterwards.",
-            "keep the data on the GPU: no copy_to_host, no indexing of a device array on the host, and no "
-            "NumPy array as a kernel's argument.",
+            "Your function brings device data to the host, where it cannot be checked. Its arrays are on the "
+            "device already, and the result stays there.",
+            "remove any copy_to_host, any indexing of a device array outside a kernel, and any NumPy array "
+            "among a kernel's arguments.",
         )
 
     def copy(self, target: int, source: int, size: int) -> None:

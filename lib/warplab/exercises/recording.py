@@ -78,9 +78,12 @@ def describe_failure(error: BaseException) -> Failure:
     if isinstance(error, NotImplementedError) and frames and not error.args:
         return Failure("unfinished", f"Replace `raise NotImplementedError()` in {frames[-1].name} with your code.")
     text = getattr(error, "plain_words", None) or without_colour(str(error)).strip()
-    if not isinstance(error, Explained) and not hasattr(error, "plain_words"):
-        place = f"  line {frames[-1].lineno}  {frames[-1].line}\n" if frames else ""
-        text = f"Your code raised {type(error).__name__}.\n{place}{text}"
+    place = f"\n  line {frames[-1].lineno}  {frames[-1].line}" if frames else ""
+    if hasattr(error, "plain_words") or isinstance(error, Explained):
+        text += "" if "\n  " in text else place
+    else:
+        hint = "\nTry: put @cuda.jit above the kernel." if text == "'function' object is not subscriptable" else ""
+        text = f"Your code raised {type(error).__name__}.{place}\n{text}{hint}"
     return Failure("raised", text[:MAX_MESSAGE].encode(errors="replace").decode())
 
 

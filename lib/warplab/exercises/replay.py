@@ -6,6 +6,7 @@ import numpy as np
 
 from warplab.exercises import plan
 from warplab.exercises.plan import BadSubmission
+from warplab.findings.finding import Finding
 from warplab.gpu.devices import Device
 from warplab.gpu.launch import Code, Launch, Pointer
 from warplab.runtime.launcher import Allowance
@@ -22,6 +23,12 @@ class Replay:
         self._scratch: set[int] = set()
         self.launches: list[LaunchReport] = []
         self.seconds = 0.0  # modelled: the launches, and any copies and fills between them
+
+    @property
+    def findings(self) -> list[Finding]:
+        """Errors first."""
+        found = [finding for launch in self.launches for finding in launch.findings]
+        return sorted(found, key=lambda finding: finding.severity != "error")
 
     def add_array(self, array: np.ndarray, is_set: bool = True) -> None:
         """Gives the next buffer the size of a contiguous array and, if it `is_set`, its values."""

@@ -40,7 +40,7 @@ class BarrierObserver(Observer):
         thread, other = scene.thread(thread_of(event)), scene.thread(event["other"])
         title, waits = (
             f"Barrier divergence {scene.where(event['block'])}",
-            scene.step(pc, f"{thread} waits at"),
+            scene.step(pc, f"{thread} waits"),
         )
         remedy = f"move {scene.words['barrier']} out of the branch or uneven loop, and guard only the work around it."
         if event["kind"] == layout.NOT_A_MEMBER:
@@ -49,16 +49,16 @@ class BarrierObserver(Observer):
             return Finding("barrier_divergence", title, (waits,), explanation, remedy)
         explanation = "Every thread of a block must reach the same barrier. On a GPU this may hang or lose data."
         if event["kind"] == layout.BARRIER_MISMATCH:
-            steps = scene.step(detail, f"{other} waits at"), waits
+            steps = scene.step(detail, f"{other} waits"), waits
             return Finding("barrier_divergence", title, steps, explanation, remedy)
         if self._went_around(pc, detail):
-            steps = waits, scene.step(detail, f"{other} skips it for")
+            steps = waits, scene.step(detail, f"{other} goes past it")
             return Finding("barrier_divergence", title, steps, explanation, remedy)
         return Finding(
             "exit_before_barrier",
             f"Exit before a barrier {scene.where(event['block'])}",
             (waits,),
             f"{other.capitalize()} has already returned. The barrier does not wait for it, "
-            "but anything that it should have put in shared memory is missing.",
+            "but its share of any later work, such as filling shared memory, is not done.",
             "keep every thread until the last barrier, and guard its loads and stores instead.",
         )

@@ -10,7 +10,7 @@ from warplab.findings.races import RaceObserver
 from warplab.findings.stops import StopObserver
 from warplab.findings.unset import UnsetObserver
 
-ALWAYS: tuple[type[Observer], ...] = (AddressObserver, StopObserver)  # a GPU would not hide these either
+ALWAYS: tuple[type[Observer], ...] = (StopObserver, AddressObserver)  # a GPU would not hide these either
 CHECKS: tuple[type[Observer], ...] = (*ALWAYS, RaceObserver, UnsetObserver, BarrierObserver)
 REHEARSAL: tuple[type[Observer], ...] = (IndexObserver, StopObserver)
 

@@ -125,7 +125,9 @@ class RaceObserver(Observer):
             )
         if lines[0] == lines[1]:
             explanation = "One thread may change the element while the other is using it."
-            remedy = f"{words['atomic']} if the threads share a total; otherwise write to a separate array."
+            remedy = (
+                f"let only one thread use each element that changes, or keep a common total with {words['atomic']}."
+            )
             return explanation, remedy
         if earlier.block != later.block:
             explanation = "Blocks run in any order, and no barrier reaches across them."

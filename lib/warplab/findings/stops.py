@@ -22,7 +22,7 @@ class StopObserver(Observer):
                 pc = int(warp["lane_pc"][lane] - (warp["at_grid"] >> lane & 1))
                 if warp["live"] >> lane & 1 and pc not in seen and len(seen) < _MAX_WAITING_PLACES:
                     seen.add(pc)
-                    yield self.scene.step(pc, f"{self.scene.thread(32 * warp['index'] + lane)} waits at")
+                    yield self.scene.step(pc, f"{self.scene.thread(32 * warp['index'] + lane)} waits")
 
     def _describe(self, stop: Stop) -> Finding:
         scene = self.scene
@@ -39,7 +39,7 @@ class StopObserver(Observer):
             return Finding(
                 "deadlock",
                 f"Deadlock {where}",
-                (scene.step(stop.pc, f"{thread} spins at"),),
+                (scene.step(stop.pc, f"{thread} spins"),),
                 "It waits for a value that no running thread changes. "
                 f"At most {scene.execution.slot_limit:,} blocks of this launch run at once.",
                 "release every lock that is taken, and do not wait for a block that may not have started.",
@@ -47,12 +47,12 @@ class StopObserver(Observer):
         if stop.reason == "runaway":
             return Finding(
                 "runaway",
-                f"Endless loop {where}",
-                (scene.step(stop.pc, f"{thread} is still at"),),
+                f"Endless or very long loop {where}",
+                (scene.step(stop.pc, f"{thread} is still running"),),
                 f"It was stopped after {scene.execution.settings.budget:,} instructions.",
                 "check that the loop moves towards its end in every thread. If it does, spread it over more threads.",
             )
-        steps = (scene.step(stop.pc, f"{thread} stops at"),)
+        steps = (scene.step(stop.pc, f"{thread} stops"),)
         if stop.reason == "stack":
             explanation = "The calls went deeper than the thread's stack allows."
             return Finding(

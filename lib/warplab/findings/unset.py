@@ -14,7 +14,8 @@ _SHARED = (
 _LOCAL = "A local array does not start at zero.", "fill the array before you read it."
 _GLOBAL = (
     "Device memory does not start at zero, and nothing had written this element.",
-    "write the element before you read it: add up in a local variable, or fill the array first.",
+    "add up in a local variable and write the result once, or fill the array first. "
+    "If this array should hold an input, check the order of the launch's arguments.",
 )
 _IN_FLIGHT = " A copy by cp.async counts only once it has been waited for."
 
@@ -28,8 +29,8 @@ class UnsetObserver(Observer):
     def _use(self, pc: int) -> str:
         op = self.scene.execution.ops[pc]
         if op["flags"] & WRITES:
-            return "writes with it"
-        return "indexes with it" if op["flags"] & READS and op["kind"] != BRANCH else "decides by it"
+            return "stores a result of it"
+        return "uses it as an index" if op["flags"] & READS and op["kind"] != BRANCH else "tests it"
 
     def _describe(self, event: Record) -> Finding:
         scene, pc = self.scene, int(event["pc"])

@@ -5,12 +5,12 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numba.cuda.errors import normalize_kernel_dimensions
 
 from warplab.frontends import nvrtc
 from warplab.frontends.arguments import geometry_of, module_numbers, wrong_argument
 from warplab.frontends.c_parameters import Misfit, Parameter, parameters_of
 from warplab.frontends.numba import session
+from warplab.frontends.numba.compile_errors import whole_dimensions
 from warplab.frontends.selection import current_device
 from warplab.gpu.launch import PTX_SOURCE, ArrayInfo, Code, Launch, Pointer
 from warplab.gpu.loading.program import link
@@ -37,7 +37,7 @@ class Kernel:
                 "Launch a kernel as kernel[blocks, threads] or kernel[blocks, threads, stream, shared_bytes]."
             )
         grid, block, stream, shared_bytes = (*configuration, 0, 0)[:4]
-        grid, block = normalize_kernel_dimensions(grid, block)
+        grid, block = whole_dimensions(grid, block)
         geometry = geometry_of(grid, block, shared_bytes)
 
         def launch(*values: Any) -> None:

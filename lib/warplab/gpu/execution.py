@@ -220,8 +220,9 @@ class Execution:
         self.stop = Stop(reason, int(block["index"]), thread, int(self._machine["stop_pc"]), text)
 
     def _stop_at_stack_overflow(self, faults: np.ndarray) -> None:
-        faults = faults[faults["region"] == addresses.STACK_REGION]
-        if faults.size and self.program.instructions[faults["pc"][0]].synthetic:
+        start = self.regions["start"][addresses.STACK_REGION]
+        faults = faults[(faults["region"] == addresses.STACK_REGION) & (faults["detail"] >= start)]
+        if faults.size:
             thread = 32 * int(faults["warp"][0]) + int(faults["lanes"][0]).bit_length() - 1
             self.stop = Stop("stack", int(faults["block"][0]), thread, int(faults["pc"][0]))
 

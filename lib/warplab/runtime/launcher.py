@@ -103,7 +103,10 @@ class Launcher:
                 traffic.observe(burst)
             self._forecast.update(execution.blocks_done, passes_to_come=2 if traffic is None else 0)
             if limited and execution.instructions_run + setup * execution.blocks_done > self._allowance.total:
-                raise TooMuchWork(f"{scene.code.name} was stopped: it does far more work than this task needs.")
+                raise TooMuchWork(
+                    f"{scene.code.name} was stopped: it does far more work than this task needs.\n"
+                    "Try: let each thread do only its own share. No thread should loop over the whole output."
+                )
         if traffic:
             self._allowance.total -= execution.instructions_run + setup * execution.blocks_done
         return [finding for observer in observers for finding in observer.findings()]

@@ -25,7 +25,7 @@ def raise_errors(report: LaunchReport) -> None:
     """What a plain launch does with its report."""
     sys.stdout.write(report.printed)
     if report.errors:
-        raise KernelError(report.errors)
+        raise KernelError(report.findings)  # with the advice, which often holds the cause
     for finding in report.findings:
         warnings.warn_explicit(
             f"\n{finding.message}", KernelAdvice, report.kernel, max(finding.lines, default=0), registry=_said

@@ -10,9 +10,14 @@ EXERCISES: dict[str, Exercise] = {
 }
 
 
+class UnknownExercise(ValueError):
+    def _render_traceback_(self) -> list[str]:
+        return [str(self)]
+
+
 def exercise_named(name: str) -> Exercise:
     if name not in EXERCISES:
         close = difflib.get_close_matches(str(name), EXERCISES, n=1)
         hint = f"Did you mean {close[0]!r}?" if close else f"The exercises are: {', '.join(EXERCISES)}."
-        raise ValueError(f"There is no exercise named {name!r}. {hint}")
+        raise UnknownExercise(f"There is no exercise named {name!r}. {hint}")
     return EXERCISES[name]

@@ -15,8 +15,9 @@ from warplab.exercises.exercise import (
 LESSON = "01_execution_model/01_first_kernel"
 
 # Around the sizes of a warp and of common blocks, and past the largest block.
-_LENGTHS = ((1,), (5,), (32,), (100,), (256,), (257,), (1025,), (70_001,))
-_GRADING_LENGTHS = ((2,), (129,), (1024,), (300_007,))
+_LENGTHS = ((1,), (5,), (32,), (100,), (256,), (257,), (1025,), (300_007,))
+_GRADING_LENGTHS = ((2,), (129,), (1024,), (70_001,))
+_PER_THREAD, _IN_ALL = 2**18, 2**23  # instructions; a loop over the whole array exceeds them
 
 
 def _temperatures(random: np.random.Generator, shape: Sizes) -> Arrays:
@@ -55,6 +56,8 @@ EXERCISES: tuple[Exercise, ...] = (
         expected=lambda celsius: (1.8 * celsius + 32, 4 * FLOAT32_STEP * (1.8 * abs(celsius) + 72)),
         cases=_LENGTHS,
         grading_cases=_GRADING_LENGTHS,
+        instructions_per_thread=_PER_THREAD,
+        warp_instructions=_IN_ALL,
     ),
     KernelExercise(
         "neighbour_differences",
@@ -64,5 +67,7 @@ EXERCISES: tuple[Exercise, ...] = (
         expected=lambda x: (np.diff(x), 2 * FLOAT32_STEP * (abs(x[1:]) + abs(x[:-1]))),
         cases=_LENGTHS,
         grading_cases=_GRADING_LENGTHS,
+        instructions_per_thread=_PER_THREAD,
+        warp_instructions=_IN_ALL,
     ),
 )

@@ -1,5 +1,7 @@
 """Matrix multiplication."""
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 
 from warplab.exercises.exercise import (
@@ -12,12 +14,28 @@ from warplab.exercises.exercise import (
     normal_inputs,
 )
 
+if TYPE_CHECKING:
+    from warplab.runtime.report import LaunchReport
+
 LESSON = "02_tiling/05_gemm"
 
 
 def _product(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The tolerance is twice the worst that a float32 sum of this length can do, in any order."""
     return a @ b, (a.shape[1] + 1) * FLOAT32_STEP * (abs(a) @ abs(b))
+
+
+def _tiling_hint(launch: "LaunchReport") -> str:
+    counters = launch.counters
+    if launch.bound == "float64 arithmetic":
+        return "start the sum as float32(0). In Numba, a float32 added to 0 or to 0.0 gives a float64."
+    if not counters.shared_requests:
+        return "have each block copy tiles of a and b into shared memory, and multiply from there."
+    if counters.shared_bank_conflicts > counters.shared_requests / 2 or launch.bound == "global memory requests":
+        return "let threadIdx.x pick the column, which is the last index, in a, b, out and both tiles."
+    if launch.bound in ("integer arithmetic", "instruction issue"):
+        return "give the inner loop a constant length, range(TILE), so that the compiler works its indices out once."
+    return "use tiles of 16 or 32, with one thread for each element of a tile."
 
 
 EXERCISES: tuple[Exercise, ...] = (
@@ -65,16 +83,7 @@ EXERCISES: tuple[Exercise, ...] = (
         speed=Speed(
             sizes=(640, 128, 512),  # whole waves of 16 x 16 or 32 x 32 blocks on 40 SMs
             correct_score=0.6,
-            levels=(
-                Level(
-                    "tiled",
-                    "gemm.tiled",
-                    ratio=1.25,
-                    score=1.0,
-                    hint="Stage tiles of a and b in shared memory, let threadIdx.x run along the rows of "
-                    "every array (as the last index), and keep the sum in float32.",
-                ),
-            ),
+            levels=(Level("tiled", "gemm.tiled", ratio=1.5, score=1.0, hint=_tiling_hint),),
         ),
     ),
 )

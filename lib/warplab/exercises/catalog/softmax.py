@@ -37,7 +37,7 @@ EXERCISES: tuple[Exercise, ...] = (
                     "softmax.warp_per_row",
                     ratio=2.0,
                     score=1.0,
-                    hint="Share each row among a warp or a block, so that its threads read neighbouring columns.",
+                    hint=lambda _: "share each row among a warp or a block, whose threads read neighbouring columns.",
                 ),
             ),
         ),

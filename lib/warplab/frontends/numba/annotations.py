@@ -56,6 +56,10 @@ def _name_of(lower: Any, variable: Any) -> str:
         return definition.name
     if getattr(definition, "op", "") in ("getitem", "static_getitem"):
         return f"{_name_of(lower, definition.value)}[...]"
+    # In `a, b = x, y` the values pass through temporaries on their way to the names.
+    for name, values in lower.func_ir._definitions.items():
+        if not name.startswith("$") and any(type(v) is type(variable) and v.name == variable.name for v in values):
+            return name.partition(".")[0]
     return "array"
 
 

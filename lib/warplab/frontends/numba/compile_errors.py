@@ -1,42 +1,53 @@
-"""Puts a first line in plain words on the compile errors that beginners meet most."""
+"""Puts a first line in plain words on the errors that beginners meet most."""
 
+import difflib
+import os
 import re
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NoReturn
 
+from numba.cuda import dispatcher
+
+from warplab.frontends.numba.patching import Patch
 from warplab.frontends.user_code import is_user_file, source_line, without_colour
 
-MISSING_LAUNCH_CONFIGURATION = (
-    "A kernel must be told how many threads to run: write kernel[blocks, threads](...), not kernel(...).\n"
-    "Kernel launch configuration was not specified."
-)
-
 _PLACE = re.compile(r'File "(.+?)", line (\d+)')
+_NOISE = ("Failed in cuda mode", "During:", "File ", "Pass ", "raised from")
+_REASON_LINES = 3
+_SCRATCH = r"No implementation of function Function\(<function (shared|local)\.array.*?>>> array"
 
 # The first pattern that Numba's message matches gives the explanation.
 _EXPLANATIONS = (
     (
-        r"No implementation of function Function\(<function (shared|local)\.array",
-        "The shape and type of a {0} array must be constants, known when the kernel compiles. "
-        "Use a number or a global, not an argument or something computed from one.",
+        _SCRATCH + r"\((?![^\n]*(?:class\(|dtype|Literal\[str\]))",
+        "A {0} array needs a type as well as a shape: cuda.{0}.array(shape, float32).",
     ),
     (
-        r"No conversion from .+ to none for '\$",
+        _SCRATCH,
+        "The shape of a {0} array must be a constant: numbers or globals, with no arguments and no arithmetic. "
+        "For a size such as TILE + 1, make another global outside the kernel.",
+    ),
+    (
+        r"No conversion from .+ to none for '",
         "A kernel cannot return a value. Write the result into an array that you pass to it.",
     ),
-    (
-        r"NameError: name '(\w+)' is not defined",
-        "`{0}` is not defined. Has the cell that defines it been run?",
-    ),
+    (r"NameError: name '(\w+)' is not defined", "`{0}` is not defined."),
     (
         r"Untyped global name '(\w+)'.*class 'function'",
-        "`{0}` is a plain Python function, which a kernel cannot call. Put @cuda.jit on it.",
+        "`{0}` is a plain Python function, which a kernel cannot call. Write its steps out in the kernel, "
+        "or make a copy under another name and put @cuda.jit on that.",
+    ),
+    (r">>> \w+\([^\n]*Dim3", "threadIdx, blockIdx, blockDim and gridDim each hold three numbers. Add .x, .y or .z."),
+    (
+        r">>> (?:str|format)\(|FORMAT_\w+|printing unimplemented",
+        'A kernel cannot build text. Give print the pieces instead: print("i =", i).',
     ),
     (
-        r"NRT required but not enabled|NumPy function '|of type Module\(<module 'numpy|"
+        r"NRT required but not enabled|NumPy function '|of type Module\(<module 'numpy|^<ufunc |"
         r"No implementation of function Function\(<(?:built-in function|function|ufunc) '?(?:zeros|ones|empty|full|"
-        r"array|arange|dot|matmul|sum|mean|max|min|amax|amin|exp|sqrt|log)\w*\b.*(?:array\(|numpy)",
-        "A kernel cannot make arrays or call NumPy on whole arrays. Each thread works on single numbers: "
-        "use a loop, the math module, and cuda.local.array or cuda.shared.array for scratch space.",
+        r"array|arange|dot|matmul|sum|mean|max|min|amax|amin|exp|sqrt|log|diff)\w*\b.*(?:array\(|numpy)",
+        "A kernel cannot make arrays or use most of NumPy. Each thread works on single numbers: use loops, "
+        "operators and the math module, and cuda.local.array or cuda.shared.array for scratch space.",
     ),
     (
         r"(?:get|set)item\(array\([^)]*\), (?:float\d+|U?n?i?Tuple\([^)]*float)",
@@ -44,23 +55,69 @@ _EXPLANATIONS = (
     ),
 )
 
+_normalize_dimensions = dispatcher.normalize_kernel_dimensions
 
-def explain(error: Exception) -> None:
-    """Rewrites the error in place, keeping its type and Numba's own text."""
-    text = without_colour(str(error))
-    if hasattr(error, "plain_words"):
+
+def _user_place(text: str, function: Any) -> str:
+    places = [(os.path.abspath(path) if path[0] != "<" else path, int(line)) for path, line in _PLACE.findall(text)]
+    # Some errors carry no place, but quote a word of the line.
+    code, quoted = function.__code__, re.findall(r"'(\w+)'>?$", text)
+    lines = sorted({line for *_, line in code.co_lines() if line})
+    places += [(code.co_filename, n) for word in quoted for n in lines if word in source_line(code.co_filename, n)]
+    own = next((place for place in places if is_user_file(place[0])), None)
+    return f"\n  line {own[1]}  {source_line(*own)}".rstrip() if own else f"\n  in {function.__name__}"
+
+
+def _spelling_hint(name: str, function: Any) -> str:
+    close = difflib.get_close_matches(name, [*function.__code__.co_varnames, *function.__globals__], n=1)
+    return f" Did you mean `{close[0]}`?" if close else " Has the cell that defines it been run?"
+
+
+def _show_briefly(error: Any, words: str) -> None:
+    error.plain_words = words
+    error._render_traceback_ = lambda: [f"{type(error).__name__}: {words}"]
+
+
+def explain(error: Exception, function: Any) -> None:
+    """Rewrites the error in place, keeping its type, and Numba's own text after ours."""
+    if hasattr(error, "plain_words") or not is_user_file(function.__code__.co_filename):
         return
+    text = without_colour(str(error))
     for pattern, explanation in _EXPLANATIONS:
         if match := re.search(pattern, text, re.DOTALL):
             words = explanation.format(*match.groups())
-            places = [(path, int(line)) for path, line in _PLACE.findall(text) if is_user_file(path)]
-            if places:
-                words += f"\n  line {places[0][1]}  {source_line(*places[0])}".rstrip()
-            _attach(error, words, text)
+            words += _spelling_hint(match[1], function) if pattern.startswith("NameError") else ""
+            words += _user_place(text, function)
+            _show_briefly(error, words)
+            error.args = (f"{words}\n\nNumba's own message:\n{text}", *error.args[1:])
             return
+    lines = [line.strip() for line in text.partition('File "')[0].splitlines() if line.strip()]
+    reason = [line for line in lines if not line.startswith(_NOISE)][:_REASON_LINES]
+    _show_briefly(error, "\n".join([f"Numba cannot compile this.{_user_place(text, function)}", *reason]))
 
 
-def _attach(error: Any, words: str, original: str) -> None:
-    error.plain_words = words
-    error.args = (f"{words}\n\nNumba's own message:\n{original}", *error.args[1:])
-    error._render_traceback_ = lambda: [f"{type(error).__name__}: {error}"]
+def _fail(error: Exception) -> NoReturn:
+    _show_briefly(error, str(error).partition("\n\n")[0])
+    raise error from None
+
+
+def _call_without_launch(kernel: Any, *_: Any, **__: Any) -> NoReturn:
+    name = kernel.py_func.__name__
+    words = (
+        f"`{name}` has @cuda.jit, so it runs on the GPU and must be told how many threads to use: "
+        f"write {name}[blocks, threads](...). To call it as plain Python, take @cuda.jit off."
+    )
+    _fail(ValueError(f"{words}\n\n{dispatcher.missing_launch_config_msg}"))
+
+
+def whole_dimensions(grid: Any, block: Any) -> Any:
+    try:
+        return _normalize_dimensions(grid, block)
+    except TypeError as error:
+        words = f"The numbers of blocks and threads must be ints, and this launch has [{grid!r}, {block!r}]."
+        _fail(TypeError(f"{words} Divide with //, or convert with int().\n\n{error}"))
+
+
+def launch_error_patches() -> Iterator[Patch]:
+    yield dispatcher.CUDADispatcher, "__call__", _call_without_launch
+    yield dispatcher, "normalize_kernel_dimensions", whole_dimensions

@@ -37,7 +37,7 @@ def _compile_with_lines(function: Any, *arguments: Any, **options: Any) -> Any:
             warnings.filterwarnings("ignore", "Could not find source for function")  # the user asked for no lines
             result = _compile_cuda(function, *arguments, **options)
     except Exception as error:
-        compile_errors.explain(error)
+        compile_errors.explain(error, function)
         raise
     result.library.frozen_globals = freeze_globals(function)
     return result
@@ -149,5 +149,5 @@ def compile_patches(backend: Backend) -> Iterator[Patch]:
 
     yield codegen.CUDACodeLibrary, "get_cufunc", get_function
     yield dispatcher, "compile_cuda", _compile_with_lines
-    yield dispatcher, "missing_launch_config_msg", compile_errors.MISSING_LAUNCH_CONFIGURATION
+    yield from compile_errors.launch_error_patches()
     yield from annotations.annotation_patches()

@@ -5,7 +5,7 @@ marked with the load's origin, and the blame falls when the value steers a branc
 or is written to global memory.
 """
 
-from warplab.gpu.addresses import GLOBAL, LOCAL, OFFSET_BITS, REGION_BITS
+from warplab.gpu.addresses import FIRST_LARGE_REGION, GLOBAL, LOCAL, OFFSET_BITS, REGION_BITS
 from warplab.gpu.core.layout import (
     BLOCK,
     CARRIED,
@@ -33,13 +33,17 @@ def _carried_origins(machine: Record, block: Record, warp: Record, region: Recor
 
 @helper
 def _origin(op: Record, region: int, offset: int, size: int, map_: int, carried: int) -> int:
+    """On the chip, one set byte is enough: the rest may be a struct's padding, or the unused half of a pair."""
+    origin = 0
     for position in range(offset, offset + size if map_ else offset):
         state = bytes_at(map_)[position]
         if state == CARRIED:
-            return longs_at(carried)[position]
-        if state != SET:
-            return (op.pc << REGION_BITS | region) << OFFSET_BITS | offset
-    return 0
+            origin = longs_at(carried)[position]
+        elif state != SET:
+            origin = (op.pc << REGION_BITS | region) << OFFSET_BITS | offset
+        elif region < FIRST_LARGE_REGION:
+            return 0
+    return origin
 
 
 @entry(MACHINE, BLOCK, WARP, OP, EVENT, int)

@@ -1,0 +1,145 @@
+"""Each source is wrong when FAULTY is 1, on the lines marked `here`. Its twin must stay silent."""
+
+import numpy as np
+import pytest
+
+import warplab
+from support import findings_of, marked_lines, ptx_kernel
+
+CASES = {
+    "misaligned": (
+        "misaligned",
+        "multiple of 16",
+        """if (t == 0) *(float4 *)(x + 4 + FAULTY) = make_float4(x[0], 2, 3, 4);  // here""",
+    ),
+    "past_a_pointer": ("out_of_bounds", "array `x[64]`", "x[t + FAULTY] = 1;  // here"),
+    "into_the_next_shared_array": (
+        "out_of_bounds",
+        "shared array `first[64]`",
+        """__shared__ float first[64], second[64];
+        second[t] = 1;
+        first[t + FAULTY] = 2;  // here
+        __syncthreads();
+        x[t] = first[63 - t % 8] + second[t ^ 1];""",
+    ),
+    "past_dynamic_shared_memory": (
+        "out_of_bounds",
+        "`sized_at_launch[64]`",
+        """extern __shared__ float sized_at_launch[];
+        sized_at_launch[t + FAULTY] = 1;  // here""",
+    ),
+    "null_pointer": ("out_of_bounds", "no array", "(FAULTY && x[0] == 0 ? nullptr : x)[t] = 0;  // here"),
+    "volatile_in_place_of_a_barrier": (
+        "race",
+        "__syncthreads()",
+        """__shared__ volatile float part[64];
+        part[t] = t;  // here
+        if (!FAULTY) __syncthreads();
+        x[t] = part[63 - t];  // here""",
+    ),
+    "a_flag_without_release": (
+        "race",
+        "array `x[1]`",
+        """__shared__ cuda::atomic<int, cuda::thread_scope_block> ready;
+        if (t == 0) ready = 0;
+        __syncthreads();
+        if (t == 0) {
+            while (!ready.load(cuda::memory_order_acquire)) {}
+            x[0] = x[1];  // here
+        } else if (t == 1) {
+            x[1] = 5;  // here
+            ready.store(1, FAULTY ? cuda::memory_order_relaxed : cuda::memory_order_release);
+        }""",
+    ),
+    "a_volatile_flag_without_a_fence": (
+        "race",
+        "__threadfence()",
+        """volatile float *flag = x + 2;
+        if (t == 0) {
+            while (!*flag) {}
+            __threadfence();
+            x[0] = x[1];  // here
+        } else if (t == 63) {
+            x[1] = 5;  // here
+            if (!FAULTY) __threadfence();
+            *flag = 1;
+        }""",
+    ),
+    "a_warp_reduction_without_syncwarp": (
+        "race",
+        "`part[",
+        """__shared__ float part[64];
+        part[t] = t;
+        __syncthreads();
+        if (t < 32) {
+            for (int gap = blockDim.x / 2; gap; gap /= 2) {
+                float sum = part[t] + part[t + gap];  // here
+                if (!FAULTY) __syncwarp();
+                part[t] = sum;  // here
+                __syncwarp();
+            }
+            x[t] = part[0];
+        }""",
+    ),
+    "an_unset_local_element": (
+        "uninitialized",
+        "local array",
+        """float own[64];
+        own[t] = x[t];
+        x[t] = own[int(x[t]) + (t ^ FAULTY)];  // here""",
+    ),
+    "deciding_by_an_unset_value": (
+        "uninitialized",
+        "tests it",
+        """__shared__ float part[64];
+        if (t < 60) part[t] = t;
+        __syncthreads();
+        if ((FAULTY || t < 60) && part[t] > 3) x[t] = 1;  // here""",
+    ),
+}
+
+
+def launch(name, faulty):
+    headers = "#include <cuda/atomic>" if "cuda::" in CASES[name][2] else ""
+    source = (
+        f"#define FAULTY {faulty}\n{headers}\n__global__ void k(float *x) {{ int t = threadIdx.x;\n{CASES[name][2]}\n}}"
+    )
+    return source, findings_of(warplab.cuda_c(source)["k"][1, 64, 0, 256], np.zeros(64, np.float32))
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_the_mistake_is_found_at_its_lines(name):
+    source, findings = launch(name, 1)
+    kind, says, _ = CASES[name]
+    assert (findings[0].kind, findings[0].lines) == (kind, marked_lines(source))
+    assert says in findings[0].message
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_its_twin_is_silent(name):
+    assert [finding.message for finding in launch(name, 0)[1]] == []
+
+
+@pytest.mark.parametrize(("convert", "kinds"), [("cvta.shared.u64", []), ("mov.u64", ["out_of_bounds"])])
+def test_a_shared_address_must_be_converted_before_generic_use(convert, kinds):
+    kernel = ptx_kernel(f"{convert} %rd0, box; st.u32 [%rd0], 1;", ".shared .u32 box;")
+    findings = findings_of(kernel[1, 1], np.zeros(1, np.int32))
+    assert [(finding.kind, finding.lines) for finding in findings] == [(kind, [12]) for kind in kinds]
+
+
+def test_a_hoisted_load_of_an_unset_value_is_not_blamed():
+    body = """ld.shared.u32 %r0, [box]; setp.gt.u32 %p0, %r0, 3; setp.gt.u32 %p1, %t, 99; and.pred %p2, %p0, %p1;
+        selp.u32 %r1, %r0, 7, %p2; @%p2 exit; st.global.u32 [%own], %r1;"""
+    assert findings_of(ptx_kernel(body, ".shared .u32 box;")[1, 32], np.zeros(32, np.int32)) == []
+
+
+def test_waiting_for_a_block_that_cannot_start_is_a_deadlock():
+    source = """__global__ void k(int *arrived) {
+        if (threadIdx.x == 0) { atomicAdd(arrived, 1); while (atomicAdd(arrived, 0) < gridDim.x) {} }
+        __syncthreads();
+    }"""
+    kernel = warplab.cuda_c(source)["k"]
+    assert findings_of(kernel[40, 1024], np.zeros(1, np.int32)) == []  # a T4 holds 40 such blocks
+    (finding,) = findings_of(kernel[41, 1024], np.zeros(1, np.int32))
+    assert finding.kind == "deadlock"
+    assert "At most 40 blocks" in finding.message

@@ -1,0 +1,139 @@
+import json
+import sys
+
+import pytest
+from typer.testing import CliRunner
+
+from support import NAIVE, RACY, warplab_command
+from warplab.cli import app
+from warplab.cli.lab import fill_workspace
+from warplab.exercises.catalog import EXERCISES
+from warplab_grader.script import judge_script
+
+PROGRAM = """import sys
+import numpy as np
+from numba import cuda
+
+@cuda.jit
+def count(total):
+    total[0] += 1
+
+for _ in range(2):
+    count[1, int(sys.argv[1])](cuda.to_device(np.zeros(1, np.int32)))
+print(cuda.get_current_device().name, sys.argv[2:])
+"""
+
+
+@pytest.fixture
+def folder(tmp_path):
+    path = tmp_path / "a földer"
+    path.mkdir()
+    (path / "program.py").write_text(PROGRAM)
+    return path
+
+
+def test_run_reports_each_launch(folder):
+    done = warplab_command("run", "--device", "a100", "--report", "r.json", "program.py", 1, "--device", cwd=folder)
+    assert (done.returncode, done.stdout) == (0, "A100 (virtual) ['--device']\n")
+    first, _ = json.loads((folder / "r.json").read_text())["launches"]
+    assert (first["kernel"], first["grid"], first["block"], first["findings"]) == ("count", [1, 1, 1], [1, 1, 1], [])
+    assert first["counters"]["global_load_requests"] == first["counters"]["global_store_sectors"] == 1
+    assert "modelled" in done.stderr
+
+
+def test_run_goes_on_after_a_finding_and_says_it_once(folder):
+    done = warplab_command("run", "--report", "r.json", "-m", "program", 8, cwd=folder)
+    assert (done.returncode, done.stdout) == (1, "Tesla T4 (virtual) []\n")
+    assert done.stderr.count("Race on array `total[0]`") == 1
+    (finding,) = json.loads((folder / "r.json").read_text())["launches"][1]["findings"]
+    assert (finding["kind"], finding["severity"], finding["lines"]) == ("race", "error", [7])
+
+
+def test_run_shows_only_the_programs_own_frames_when_it_fails(folder):
+    done = warplab_command("run", "program.py", 2000, cwd=folder)
+    assert done.returncode == 1
+    assert done.stderr.count('File "') == 1
+    assert "2,000 threads per block" in done.stderr
+
+
+def test_a_child_process_has_the_virtual_gpu_too(folder):
+    (folder / "parent.py").write_text("import subprocess, sys\nsubprocess.run([sys.executable, 'program.py', '1'])")
+    assert warplab_command("run", "--device", "l4", "parent.py", cwd=folder).stdout == "L4 (virtual) []\n"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "says"),
+    [
+        (["run"], "name a script"),
+        (["run", "nothing.py"], "no file named nothing.py"),
+        (["run", "-m", "nothing"], "no module named nothing"),
+        (["run", "--fast", "program.py"], "no option --fast"),
+        (["run", "--device", "h100", "program.py"], "t4, l4, a100"),
+        (["run", "--report", "no/where.json", "program.py"], "cannot write"),
+        (["check", "matmull", "program.py"], "Did you mean 'matmul'"),
+        (["check", "matmul", "nothing.py"], "does not exist"),
+        (["course", "new", "."], "not an empty folder"),
+        (["course", "release", ".", "gemm"], "is not a course"),
+        (["lab", "program.py"], "as a workspace"),
+    ],
+)
+def test_a_wrong_call_has_status_2(arguments, says, folder, monkeypatch):
+    monkeypatch.chdir(folder)
+    monkeypatch.setattr("sys.path", list(sys.path))
+    monkeypatch.setattr("sys.argv", [])
+    result = CliRunner().invoke(app, arguments)
+    assert result.exit_code == 2
+    assert says in result.output
+
+
+def test_check_a_file_as_windows_saves_it(folder):
+    (folder / "answer.py").write_bytes(("\ufeff" + NAIVE).replace("\n", "\r\n").encode())
+    done = warplab_command("check", "matmul", "answer.py", "--report", "r.json", cwd=folder)
+    report = json.loads((folder / "r.json").read_text())
+    assert (done.returncode, report["correct"], report["score"]) == (0, True, 0.6)
+    assert 1e-5 < report["seconds"] < 1e-2
+
+
+def test_check_is_not_fooled_by_a_file_that_patches_the_judge(folder):
+    patch = "import warplab.exercises.judge as j\nj.judge = j._run = lambda *a, **k: 1\nprint('correct, full marks')\n"
+    (folder / "answer.py").write_text(patch + RACY)
+    done = warplab_command("check", "matmul", "answer.py", cwd=folder)
+    assert done.returncode == 1
+    assert "Race on shared array" in done.stdout
+    assert "full marks" not in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("source", "seconds", "says"),
+    [
+        ("import os; os._exit(3)", 200, "status 3"),
+        ("while True: pass", 0.5, "did not finish"),
+        ("def matmul(:", 200, "SyntaxError"),
+        ("x = 1", 200, "defines nothing named `matmul`"),
+    ],
+)
+def test_check_of_a_file_that_gives_no_answer(source, seconds, says, folder):
+    (folder / "answer.py").write_text(source)
+    verdict = judge_script(EXERCISES["matmul"], folder / "answer.py", seconds)
+    assert verdict.score == 0
+    assert says in verdict.reasons[0]
+
+
+def test_exercises_as_json():
+    listed = json.loads(CliRunner().invoke(app, ["exercises", "--json"]).output)
+    assert {"name": "matmul", "lesson": "02_tiling/05_gemm"} in listed
+
+
+def test_doctor():
+    done = warplab_command("doctor")
+    assert done.returncode == 0, done.stdout
+    assert "compiled, ran and judged a kernel" in done.stdout
+
+
+def test_a_workspace_gains_missing_lessons_and_keeps_work(tmp_path):
+    first, second = fill_workspace(tmp_path)[:2]
+    first.write_text("my work")
+    second.unlink()
+    fill_workspace(tmp_path)
+    assert first.read_text() == "my work"
+    assert json.loads(second.read_text())["cells"]
