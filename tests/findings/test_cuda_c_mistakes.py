@@ -28,7 +28,7 @@ CASES = {
         """extern __shared__ float sized_at_launch[];
         sized_at_launch[t + FAULTY] = 1;  // here""",
     ),
-    "null_pointer": ("out_of_bounds", "no array", "(FAULTY && x[0] == 0 ? nullptr : x)[t] = 0;  // here"),
+    "null_pointer": ("out_of_bounds", "no array", "(FAULTY ? *(float **)x : x)[t] = 0;  // here"),
     "volatile_in_place_of_a_barrier": (
         "race",
         "__syncthreads()",

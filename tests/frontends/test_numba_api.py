@@ -53,6 +53,7 @@ def test_host_arrays_slices_and_forall():
     x[8:] = -1
     assert x.copy_to_host().tolist() == [0, 4, 4, 6, 16, 10, 12, 28, -1, -1]
     assert x[4] == 16
+    assert x.reshape(2, 5).T.copy_to_host()[1].tolist() == [4, 12]
 
 
 @pytest.mark.parametrize("make", [cuda.pinned_array, cuda.mapped_array, cuda.managed_array])
@@ -66,7 +67,11 @@ def test_memory_that_the_host_can_see(make):
 
 def test_vectorize_reduce_and_random_numbers():
     x = np.linspace(0, 1, 1000, dtype=np.float32)
-    hypot = vectorize(["float32(float32, float32)"], target="cuda")(lambda a, b: math.hypot(a, b))
+
+    @vectorize(["float32(float32, float32)"], target="cuda")
+    def hypot(a, b):
+        return math.hypot(a, b)
+
     np.testing.assert_allclose(hypot(x, x), x * math.sqrt(2), rtol=1e-6)
     assert cuda.reduce(lambda a, b: a + b)(np.arange(5000)) == 5000 * 4999 // 2
 

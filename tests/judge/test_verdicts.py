@@ -31,7 +31,8 @@ def test_any_sound_tiling_earns_full_marks(check, side):
 
 CUDA_C = '''
 import warplab
-module = warplab.cuda_c("""__global__ void k(const float *a, const float *b, float *out, int rows, int depth, int cols) {
+module = warplab.cuda_c("""
+__global__ void k(const float *a, const float *b, float *out, int rows, int depth, int cols) {
     int col = blockIdx.x * 32 + threadIdx.x, row = blockIdx.y * 8 + threadIdx.y;
     if (row >= rows || col >= cols) return;
     float total = 0;

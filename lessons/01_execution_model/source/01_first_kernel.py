@@ -242,7 +242,8 @@ warplab.profile(add_carelessly, a, b, out)
 # %% [markdown]
 # A GPU does not check indices. The 24 spare threads read and write whatever lies after the arrays, which may
 # be padding today and another array tomorrow. The virtual GPU does check, and names the array, the index, the
-# thread and the line. (The table above the message is for later lessons.) To see line numbers in a cell, choose *View → Show Line Numbers*.
+# thread and the line. (The table above the message is for later lessons.)
+# To see line numbers in a cell, choose *View → Show Line Numbers*.
 #
 # ## One more
 #

@@ -35,7 +35,7 @@ class AddressObserver(Observer):
                 "check where this pointer or index comes from.",
             )
         element = scene.element(event["region"], offset, pc)
-        if not 0 <= offset <= region["size"] - op["width"]:
+        if not 0 <= offset <= int(region["size"] - op["width"]):
             explanation = f"The array's shape is {element.shape}."
             return Finding("out_of_bounds", f"Out of bounds on {element} {where}", steps, explanation, _GUARD)
         if op["flags"] & WRITES and region["space"] in (addresses.CONST, addresses.PARAM):
@@ -46,7 +46,7 @@ class AddressObserver(Observer):
             f"Misaligned access to {element} {where}",
             steps,
             f"An access of {op['width']} bytes needs an address that is a multiple of {op['width']}; "
-            f"this one is {address % op['width']} past.",
+            f"this one is {address % int(op['width'])} past.",
             "start wide accesses at a multiple of their size, or access one element at a time.",
         )
 

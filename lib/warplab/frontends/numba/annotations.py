@@ -22,6 +22,7 @@ from warplab.gpu.core.layout import MAX_OPERANDS
 from warplab.gpu.launch import ArrayInfo, IndexSite
 
 _NOTE = re.compile(r"^ *; warplab-(index|shared) (\{.*\})$", re.MULTILINE)
+_MAX_ALIASES = 8
 _lowering: contextvars.ContextVar[tuple[Any, Any] | None] = contextvars.ContextVar("lowering", default=None)
 
 _lower_inst = CUDALower.lower_inst
@@ -48,10 +49,15 @@ def _definition(lower: Any, variable: Any) -> Any:
     return definitions[0] if len(definitions) == 1 else None
 
 
-def _name_of(lower: Any, variable: Any) -> str:
+def _name_of(lower: Any, variable: Any, depth: int = 0) -> str:
     if not variable.name.startswith("$"):
         return variable.name.partition(".")[0]
     definition = _definition(lower, variable)
+    # A conditional inside the brackets carries the array across its two arms in a temporary.
+    sources = lower.func_ir._definitions.get(variable.name, ())
+    if sources and all(type(source) is type(variable) for source in sources) and depth < _MAX_ALIASES:
+        names = {_name_of(lower, source, depth + 1) for source in sources}
+        return names.pop() if len(names) == 1 else "array"
     if type(definition).__name__ in ("Global", "FreeVar"):
         return definition.name
     if getattr(definition, "op", "") in ("getitem", "static_getitem"):

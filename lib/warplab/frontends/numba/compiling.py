@@ -1,5 +1,6 @@
 """From one of Numba's code libraries to `Code`, and the module and function that Numba expects to get."""
 
+import contextlib
 import functools
 import warnings
 import weakref
@@ -15,7 +16,7 @@ from numba.cuda.cudadrv import devices, driver, nvvm
 from warplab.frontends import nvrtc
 from warplab.frontends.arguments import module_numbers
 from warplab.frontends.numba import annotations, compile_errors
-from warplab.frontends.numba.frozen_globals import freeze_globals
+from warplab.frontends.numba.frozen_globals import Frozen, freeze_globals
 from warplab.frontends.numba.patching import Patch
 from warplab.frontends.user_code import source_lines
 from warplab.gpu.devices import Device
@@ -29,18 +30,30 @@ from warplab.runtime.limits import registers_of
 _compile_cuda = dispatcher.compile_cuda
 
 
+def _try_with_lines(function: Any, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
+    """Every message needs line information, whether or not the user asked for it."""
+    if not options.get("lineinfo") and not options.get("debug"):
+        # Numba cannot describe every type for it, and must not fail where a GPU would run the kernel.
+        with contextlib.suppress(ArithmeticError), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Could not find source for function")
+            return _compile_cuda(function, *arguments, **options | {"lineinfo": True})
+    return _compile_cuda(function, *arguments, **options)
+
+
 def _compile_with_lines(function: Any, *arguments: Any, **options: Any) -> Any:
-    """Line information changes no instruction, and every message needs it."""
-    options["lineinfo"] = options.get("lineinfo") or not options.get("debug")
     try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Could not find source for function")  # the user asked for no lines
-            result = _compile_cuda(function, *arguments, **options)
+        result = _try_with_lines(function, arguments, options)
     except Exception as error:
         compile_errors.explain(error, function)
         raise
     result.library.frozen_globals = freeze_globals(function)
     return result
+
+
+def _frozen_globals(library: Any) -> Iterator[Frozen]:
+    yield from getattr(library, "frozen_globals", ())
+    for linked in getattr(library, "_linking_libraries", ()):
+        yield from _frozen_globals(linked)
 
 
 def _include_options() -> tuple[str, ...]:
@@ -103,8 +116,7 @@ class VirtualFunction:
     def __init__(self, library: Any, backend: Backend) -> None:
         self.name, self.number = library._entry_name, next(module_numbers)
         self.code = _describe(library, backend.device)
-        libraries = (library, *library.linking_libraries)
-        self.frozen_globals = [item for part in libraries for item in getattr(part, "frozen_globals", ())]
+        self.frozen_globals = list(_frozen_globals(library))
         self._backend, self._device = backend, backend.device
         weakref.finalize(self, backend.unload, self.number)
         for set_up in library._setup_functions:

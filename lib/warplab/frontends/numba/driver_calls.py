@@ -105,6 +105,7 @@ def driver_patches(runtime: VirtualRuntime) -> Iterator[Patch]:
     # Beside a real GPU the other calls stay as they are: its arrays may be freed at any moment.
     if real.initialization_error is not None:
         yield real, "_cuda_python_wrap_fn", _unsupported
+    yield real, "get_device", lambda devnum=0: runtime.gpus[devnum]
     yield real, "is_initialized", True
     yield real, "initialization_error", None
     yield driver, "_logger", vars(driver).get("_logger") or driver.make_logger()

@@ -1,0 +1,124 @@
+"""Start-up, the cost of a tiny launch, growth with ten times the work, and how soon a launch can be stopped.
+
+Each figure is taken in a process of its own. Usage: .venv/bin/python benchmarks/costs.py
+"""
+
+import os
+import resource
+import signal
+import statistics
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from typing import Any
+
+_COMPILE_ONLY = (
+    "from numba import cuda, float32\ndef double(x): x[cuda.grid(1)] *= 2\n"
+    "cuda.compile_ptx(double, (float32[::1],), cc=(7, 5))"
+)
+
+
+def _prepare(size: int, dtype: str = "f4", checks: bool = True) -> tuple[Any, Any, Any]:
+    import numpy as np
+    from numba import cuda
+
+    import warplab
+
+    warplab.use("t4", checks=checks)
+
+    @cuda.jit
+    def smooth(x: Any, out: Any) -> None:
+        i = cuda.grid(1)
+        if 0 < i < x.size - 1:
+            out[i] = max(x[i - 1], x[i], x[i + 1])
+
+    x, out = cuda.to_device(np.broadcast_to(np.ones(1, dtype), size).copy()), cuda.device_array(size, dtype)
+    smooth[1, 32](x[:32], out[:32])
+    return smooth, x, out
+
+
+def first_kernel() -> None:
+    _prepare(32)
+
+
+def tiny_launch() -> None:
+    kernel, x, out = _prepare(32)
+    times = []
+    for _ in range(500):
+        start = time.perf_counter()
+        kernel[1, 32](x, out)
+        times.append(time.perf_counter() - start)
+    print(statistics.median(times))
+
+
+def growth(size: str, dtype: str, checks: str) -> None:
+    kernel, x, out = _prepare(int(size), dtype, checks == "on")
+    start = time.perf_counter()
+    kernel.forall(x.size, 256)(x, out)
+    print(time.perf_counter() - start, 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, x.nbytes + out.nbytes)
+
+
+def interrupt() -> None:
+    kernel, x, out = _prepare(32)
+    sent = time.perf_counter() + 0.5
+    threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT)).start()
+    try:
+        kernel[2**31 - 1, 1024](x, out)
+    except KeyboardInterrupt:
+        print(time.perf_counter() - sent)
+
+
+def runaway() -> None:
+    from numba import cuda
+
+    from warplab.runtime.errors import KernelError
+
+    _, x, _ = _prepare(32)
+
+    @cuda.jit
+    def forever(x: Any) -> None:
+        while x[cuda.threadIdx.x] != 0:
+            x[cuda.threadIdx.x] += 1
+
+    start = time.perf_counter()
+    try:
+        forever[1, 32](x)
+    except KernelError:
+        print(time.perf_counter() - start)
+
+
+def _measure(*words: object) -> list[float]:
+    return list(map(float, subprocess.check_output([sys.executable, __file__, *map(str, words)]).split()))
+
+
+def _wall_seconds(*words: str, **environment: str) -> float:
+    start = time.perf_counter()
+    subprocess.run([sys.executable, *words], check=True, env=os.environ | environment)
+    return time.perf_counter() - start
+
+
+def main() -> None:
+    peer = _wall_seconds("-c", _COMPILE_ONLY)
+    print(f"Numba alone, importing and compiling one kernel: {peer:.1f} s")
+    with tempfile.TemporaryDirectory() as cache:
+        for when in ("with an empty cache", "in a new process"):
+            seconds = _wall_seconds(__file__, "first_kernel", XDG_CACHE_HOME=cache)
+            print(f"First kernel {when}: {seconds:.1f} s, {seconds / peer:.1f}x Numba alone")
+    print(f"A repeated tiny launch: {1000 * _measure('tiny_launch')[0]:.2f} ms")
+    print(f"From an interrupt to the end of the launch: {1000 * _measure('interrupt')[0]:.0f} ms")
+    print(f"An endless loop in one warp is stopped after: {_measure('runaway')[0]:.1f} s")
+    for dtype in ("float32", "uint8"):
+        times = []
+        for size in (4_000_000, 40_000_000):
+            (seconds, peak, arrays), (_, plain, _) = (
+                _measure("growth", size, dtype, checks) for checks in ("on", "off")
+            )
+            times.append(seconds)
+            print(f"Stencil on {size:,} {dtype}: {seconds:.2f} s; checks add {(peak - plain) / arrays:.1f}x the arrays")
+        print(f"  ten times the work took {times[1] / times[0]:.1f} times as long")
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]](*sys.argv[2:]) if sys.argv[1:] else main()
