@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from numba import cuda
 
 import warplab
 from support import findings_of, marked_lines, ptx_kernel
@@ -131,6 +132,18 @@ def test_a_hoisted_load_of_an_unset_value_is_not_blamed():
     body = """ld.shared.u32 %r0, [box]; setp.gt.u32 %p0, %r0, 3; setp.gt.u32 %p1, %t, 99; and.pred %p2, %p0, %p1;
         selp.u32 %r1, %r0, 7, %p2; @%p2 exit; st.global.u32 [%own], %r1;"""
     assert findings_of(ptx_kernel(body, ".shared .u32 box;")[1, 32], np.zeros(32, np.int32)) == []
+
+
+@pytest.mark.parametrize("route", ["table[0]", "(float *)__shfl_sync(1, (unsigned long long)x, 0)", "(t ? spare : x)"])
+def test_a_read_is_remembered_however_the_later_write_finds_its_array(route):
+    source = f"""__global__ void k(float *x, float *spare, float **table, float *out) {{
+        int t = threadIdx.x;
+        if (blockIdx.x == 0) *out = *x; else *{route} = 1;
+    }}"""
+    x, spare = (cuda.to_device(np.zeros(1, np.float32)) for _ in range(2))
+    table = np.array([x.device_ctypes_pointer.value], np.uint64)
+    (finding,) = findings_of(warplab.cuda_c(source)["k"][2, 1], x, spare, table, np.zeros(1, np.float32))
+    assert "Race on array `x[0]`" in finding.message
 
 
 def test_waiting_for_a_block_that_cannot_start_is_a_deadlock():

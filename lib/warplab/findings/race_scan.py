@@ -1,7 +1,7 @@
 """The compiled half of race detection: finds accesses that no barrier puts in order.
 
-Each cell of memory remembers its last plain write, two reads and two atomic writes. An access is a
-stamp: block, clock, thread and op, packed in that order. Two of a kind are enough, provided they are
+Each cell of memory remembers its last plain write (until there is one, its first read), two reads and two
+atomic writes. An access is a stamp: block, clock, thread and op, packed in that order. Two of a kind are enough, provided they are
 the two furthest apart: whatever thread comes next, it is unordered with one if it is with any.
 """
 
@@ -46,7 +46,7 @@ SCAN = struct(
     clock_shift="i8",
     block_shift="i8",
 )
-SHADOW = struct(cells="i8", count="i8", shift="i8", has_atomics="i8", quiet_phase="i8", busy_phase="i8")
+SHADOW = struct(cells="i8", count="i8", shift="i8", read_only="i8", has_atomics="i8", quiet_phase="i8", busy_phase="i8")
 CONFLICT = struct(event="i8", offset="i8", earlier="i8", later="i8")
 
 _scan_at, _shadow_at, _conflict_at = map(record_accessor, (SCAN, SHADOW, CONFLICT))
@@ -81,8 +81,13 @@ def _ordered(now: _Moment, earlier: int, later: int) -> bool:
 
 
 @helper
-def _check(scan: Record, now: _Moment, earlier: int, later: int, strong: int, offset: int) -> None:
-    if not _ordered(now, earlier, later) and not strong & op_at(scan.ops, earlier & (1 << now.thread_shift) - 1).flags:
+def _check(scan: Record, now: _Moment, earlier: int, later: int, flags: int, changed: int, offset: int) -> None:
+    if _ordered(now, earlier, later):
+        return
+    other = op_at(scan.ops, earlier & (1 << now.thread_shift) - 1).flags
+    # Threads that store the same value, as to a flag, agree whichever comes last.
+    agree = flags & other & WRITES and not changed and not (flags | other) & STRONG
+    if (flags | other) & WRITES and not flags & other & STRONG and not agree:
         conflict = _conflict_at(scan.conflicts, scan.conflict_count)
         conflict.event, conflict.offset, conflict.earlier, conflict.later = (
             scan.position,
@@ -109,7 +114,7 @@ def _visit_lanes(scan: Record, now: _Moment, shadow: Record, event: Record, op: 
     cells, plane, shift = shadow.cells, 8 * shadow.count, shadow.shift
     writes, strong, lanes, changed = op.flags & WRITES, op.flags & STRONG, event.lanes + 0, event.changed + 0
     rivals = range(_READS if writes else _ATOMICS, PLANES if shadow.has_atomics and not strong else _ATOMICS)
-    parts = op.width >> shift
+    flags, parts = op.flags + 0, op.width >> shift
     while lanes:
         lane = first_lane(lanes)
         lanes &= lanes - 1
@@ -117,16 +122,15 @@ def _visit_lanes(scan: Record, now: _Moment, shadow: Record, event: Record, op: 
         for part in range(parts):
             offset = words_at(address(event))[lane] + (part << shift)
             cell = cells + 8 * (offset >> shift)
-            # Threads that store the same value, as to a flag, agree whichever comes last.
-            if strong or not writes or changed >> lane & 1:
-                _check(scan, now, longs_at(cell)[_WRITE], own, strong, offset)
+            first = longs_at(cell)[_WRITE]
+            _check(scan, now, first, own, flags, changed >> lane & 1, offset)
             for index in rivals:
                 earlier = longs_at(cell + index * plane)
                 if earlier[0]:
-                    _check(scan, now, earlier[0], own, strong, offset)
+                    _check(scan, now, earlier[0], own, flags, 1, offset)
                     if writes and not strong:
                         earlier[0] = 0
-            if writes and not strong:
+            if not strong if writes else not first:
                 longs_at(cell)[_WRITE] = own
             else:
                 pair = cell + plane * (_ATOMICS if writes else _READS)
@@ -169,8 +173,8 @@ def _scan_event(scan: Record, event: Record) -> int:
         floor = 0  # what earlier blocks left in this slot does not count
     shadow = _shadow_at(scan.shadows, index)
     if op.flags & WRITES:
-        shadow.busy_phase = horizon + 1
-    elif region.space == SHARED and _is_quiet(scan, shadow, event, horizon + 1):
+        shadow.busy_phase, shadow.read_only = horizon + 1, 0
+    elif shadow.read_only or (region.space == SHARED and _is_quiet(scan, shadow, event, horizon + 1)):
         return SCANNED
     shift = first_lane(op.width // op.count | region.start)
     if not shadow.cells or shadow.shift > shift:

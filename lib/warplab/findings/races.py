@@ -10,6 +10,7 @@ from warplab.findings import race_scan
 from warplab.findings.finding import Finding
 from warplab.findings.observer import Observer
 from warplab.findings.ordering import Access, Ordering
+from warplab.findings.read_only import read_only_regions
 from warplab.findings.scene import Scene
 from warplab.gpu.addresses import FIRST_SHARED_REGION
 from warplab.gpu.core.native import address_of
@@ -32,6 +33,7 @@ class RaceObserver(Observer):
         shared_count = len(execution.program.shared_arrays)
         self._ordering = Ordering(execution.ops, range(FIRST_SHARED_REGION, FIRST_SHARED_REGION + shared_count))
         self._shadows = np.zeros(execution.regions.size + execution.slot_limit * shared_count, race_scan.SHADOW)
+        self._shadows["read_only"][: execution.regions.size] = read_only_regions(execution)
         self._cells: dict[int, np.ndarray] = {}
         self._conflicts = np.empty(_CONFLICTS_PER_SCAN + race_scan.MAX_CONFLICTS_PER_EVENT + 1, race_scan.CONFLICT)
         self._thread_shift = execution.ops.size.bit_length()

@@ -82,7 +82,7 @@ class Execution:
         self._printed_size = 0
         self._allocations = dict(memory.allocations)  # keeps their data alive, whatever is freed meanwhile
         self.regions = self._build_regions()
-        self._registers = self._build_registers(variables, device)
+        self.initial_registers = self._build_registers(variables, device)
         self._events = aligned_zeros(_EVENTS_PER_BURST + _EVENT_MARGIN, layout.EVENT)
         self._sink = np.zeros(SINK_BYTES, np.uint8)
         self._state = np.zeros(1, layout.MACHINE)
@@ -141,7 +141,7 @@ class Execution:
     def _start_machine(self) -> None:
         program, geometry, settings = self.program, self.geometry, self.settings
         tracks_unset = settings.tracks_unset and not settings.rehearsal
-        slot_bytes = geometry.warps * (self._registers.size + 32 * program.stack_bytes) + self.shared_bytes
+        slot_bytes = geometry.warps * (self.initial_registers.size + 32 * program.stack_bytes) + self.shared_bytes
         self.slot_limit = max(1, min(settings.resident_blocks, geometry.blocks, _MAX_RESIDENT_BYTES // slot_bytes))
         self._blocks = np.zeros(self.slot_limit, layout.BLOCK)
         fields = {
@@ -158,7 +158,7 @@ class Execution:
             "grid_y": geometry.grid[1],
             "threads": geometry.threads,
             "warp_count": geometry.warps,
-            "register_bytes": self._registers.size,
+            "register_bytes": self.initial_registers.size,
             "shared_bytes": round_up(self.shared_bytes, 16),
             "stack_bytes": program.stack_bytes,
             "has_calls": program.has_calls,
@@ -177,7 +177,7 @@ class Execution:
         machine, number = self._machine, len(self.slots)
         block = self._blocks[number]
         self.slots.append(
-            Slot(block, number, self.program, self._registers, self.geometry.block, machine["shared_bytes"])
+            Slot(block, number, self.program, self.initial_registers, self.geometry.block, machine["shared_bytes"])
         )
         machine["slots"], machine["current"] = number + 1, number
 
