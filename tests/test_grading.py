@@ -78,6 +78,7 @@ def answered(course, **sources):
 
 
 NUMBERS = {"tiled_loads_answer": "tiled_loads = 32", "tile_bytes_answer": "tile_bytes = 8192"}
+WRITTEN = {"why_two_barriers": "One guards the writes, and one the reads."}
 
 
 @pytest.mark.parametrize(
@@ -86,7 +87,9 @@ NUMBERS = {"tiled_loads_answer": "tiled_loads = 32", "tile_bytes_answer": "tile_
     ids=["blank", "wrong", "slow"],
 )
 def test_stock_validate(sample, answer, failure, tmp_path):
-    nbformat.write(answered(sample, **NUMBERS, **({"matmul_answer": answer} if answer else {})), tmp_path / "a.ipynb")
+    nbformat.write(
+        answered(sample, **NUMBERS, **WRITTEN, **({"matmul_answer": answer} if answer else {})), tmp_path / "a.ipynb"
+    )
     results = Validator(config=Config(Execute={"timeout": 300})).validate(str(tmp_path / "a.ipynb"))
     if failure:
         (failed,) = results["failed"]

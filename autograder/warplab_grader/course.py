@@ -1,5 +1,6 @@
 """A course folder: nbgrader's usual layout, and one file of warplab's own."""
 
+import glob
 import io
 import json
 import logging
@@ -53,6 +54,8 @@ class Course:
     def create(cls, root: Path) -> "Course":
         if root.exists() and (not root.is_dir() or any(root.iterdir())):
             raise CourseError(f"{root} already exists and is not an empty folder. Nothing was changed.")
+        if glob.has_magic(str(root.resolve())):
+            raise CourseError(f"nbgrader cannot work in {root.resolve()}: the path has one of * ? [ in it.")
         for lesson in lessons():
             folder = root / "source" / lesson.assignment
             folder.mkdir(parents=True)

@@ -1,8 +1,9 @@
 """Takes a folder of submissions through nbgrader, one student at a time, so that none can stop the rest."""
 
-import glob
+import re
 import shutil
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import nbformat
@@ -20,6 +21,11 @@ GRADED, NEEDS_REVIEW, MISSING, UNREADABLE, GRADER_FAILURE = (
     "unreadable",
     "grader_failure",
 )
+
+
+def _student_id(name: str) -> str:
+    """nbgrader reads ids as file patterns, and trims them."""
+    return re.sub(r"[][*?]|^\s|\s$", lambda match: f"%{ord(match[0]):02X}", name)
 
 
 class _Assignment:
@@ -45,9 +51,9 @@ class _Assignment:
     def _read(self, step: str, student: str, name: str) -> nbformat.NotebookNode:
         return nbformat.read(self._folder(step, student) / name, as_version=4)
 
-    def _collect(self, folder: Path) -> None:
+    def _collect(self, folder: Path, student: str) -> None:
         """Files a student's work under submitted/, as `nbgrader collect` would."""
-        target = self._folder(self._directory.submitted_directory, folder.name)
+        target = self._folder(self._directory.submitted_directory, student)
         folder = folder / self.name if (folder / self.name).is_dir() else folder
         for name in self._notebooks:
             notebook = read_notebook(find_notebook(folder, name, may_be_renamed=len(self._notebooks) == 1))
@@ -75,14 +81,15 @@ class _Assignment:
             return Result(student, NEEDS_REVIEW if gaps else GRADED, submission.score, self._max_score, marks, note)
 
     def grade(self, folder: Path) -> Result:
+        student = _student_id(folder.name)
         try:
-            self._collect(folder)
+            self._collect(folder, student)
             for step in (Autograde, GenerateFeedback):
-                self._course.convert(step, assignment_id=self.name, student_id=glob.escape(folder.name))
+                self._course.convert(step, assignment_id=self.name, student_id=student)
         except (Missing, Unreadable, OSError, CourseError) as error:
             status = {Missing: MISSING, CourseError: GRADER_FAILURE}.get(type(error), UNREADABLE)
             return Result(folder.name, status, None, self._max_score, dict.fromkeys(self._grade_ids), f"({error})")
-        return self._result(folder.name)
+        return replace(self._result(student), student=folder.name)
 
 
 def grade_class(course: Course, name: str, submissions: Path) -> Iterator[Result]:

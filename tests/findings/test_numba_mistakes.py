@@ -1,5 +1,7 @@
 """Each kernel is wrong when `faulty` is true, on the lines marked `here`. Its twin must stay silent."""
 
+import math
+
 import numpy as np
 import pytest
 from numba import cuda, float32, int32
@@ -282,6 +284,43 @@ def unfilled_shared_cells(faulty):
             for k in range(8 if faulty else x.size):
                 total += copy[k]
             out[0] = total  # here
+
+    return kernel
+
+
+def padding_through_the_math_library(dtype):
+    def make(faulty):
+        def kernel(x):
+            tile, t = cuda.shared.array(32, dtype), cuda.threadIdx.x
+            if t < 10:
+                tile[t] = x[t] + 1
+            cuda.syncwarp()
+            tile[t] = math.sin(tile[t]) / math.log(tile[t])  # here
+            cuda.syncwarp()
+            if t < 10 + faulty:
+                x[t] = tile[t]  # here
+
+        return kernel
+
+    return make
+
+
+for dtype in (np.float32, np.float64):
+    make = padding_through_the_math_library(dtype)
+    CASES[f"padding_in_{dtype.__name__}"] = make, "uninitialized", (1, 32), [floats(32)], "`tile[10]`"
+
+
+@case("uninitialized", 1, 1, floats(4))
+def an_unset_value_loses_a_comparison(faulty):
+    def kernel(x):
+        part, best = cuda.shared.array(4, float32), float32(0)
+        for i in range(3):
+            part[i] = x[i]
+        cuda.syncthreads()
+        for i in range(x.size - 1 + faulty):
+            if part[i] > best:  # here
+                best = math.sin(x[i])
+        x[0] = best  # here
 
     return kernel
 

@@ -70,7 +70,7 @@ def add(a, b, out):
 # A kernel can only reach device memory, so a program copies its inputs over, launches, and copies the
 # result back. The square brackets say how many threads to start: `kernel[blocks, threads_per_block]`.
 #
-# The first launch also compiles. On a new installation that takes about a quarter of a minute, once.
+# The first launch also compiles. On a new installation that takes about ten seconds, once.
 
 # %%
 a_device = cuda.to_device(a)  # host to device

@@ -1,8 +1,9 @@
 """The compiled half of race detection: finds accesses that no barrier puts in order.
 
 Each cell of memory remembers its last plain write (until there is one, its first read), two reads and two
-atomic writes. An access is a stamp: block, clock, thread and op, packed in that order. Two of a kind are enough, provided they are
-the two furthest apart: whatever thread comes next, it is unordered with one if it is with any.
+atomic writes. An access is a stamp: block, clock, thread and op, packed in that order. Two of a kind are
+enough, provided they are the two furthest apart: whatever thread comes next, it is unordered with one if it
+is with any.
 """
 
 from typing import NamedTuple

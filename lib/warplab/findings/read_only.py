@@ -9,20 +9,19 @@ from warplab.gpu import addresses
 from warplab.gpu.core.layout import READS, WRITES
 from warplab.gpu.execution import Execution
 from warplab.gpu.loading.program import Program
-from warplab.ptx.syntax import leaves
 
 
 @functools.lru_cache(maxsize=128)
 def _rows_behind_writes(program: Program) -> np.ndarray | None:
     """Every row that goes into the address of a write. None if a pointer loaded from memory may."""
     sources, loaded_pointers, pending = defaultdict[int, list[int]](list), set[int](), list[int]()
-    for op, instruction in zip(program.ops, program.instructions, strict=True):
-        rows, results = op["operands"].tolist(), len(list(leaves(*instruction.operands[:1])))
+    for op in program.ops:
+        rows, results = op["operands"].tolist(), op["results"]
         if op["flags"] & WRITES and op["space"] in (addresses.GENERIC, addresses.GLOBAL):
             pending.append(int(op["address"]))
         if op["flags"] & READS and op["width"] == 8 * op["count"]:
             loaded_pointers.update(rows[:results])
-        elif op["handler"] and not op["flags"] & (READS | WRITES):
+        elif not op["flags"] & (READS | WRITES):
             for row in rows[:results]:
                 sources[row] += rows[results:]
     reached = set[int]()

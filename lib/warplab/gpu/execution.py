@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from warplab.gpu import addresses
-from warplab.gpu.core import barriers, layout, scheduler, warps
+from warplab.gpu.core import barriers, layout, scheduler, unset, warps
 from warplab.gpu.core.access import SINK_BYTES
 from warplab.gpu.core.native import address_of, aligned_zeros
 from warplab.gpu.devices import Device
@@ -82,6 +82,8 @@ class Execution:
         self._printed_size = 0
         self._allocations = dict(memory.allocations)  # keeps their data alive, whatever is freed meanwhile
         self.regions = self._build_regions()
+        for name in (name for name in variables if name.startswith("__cudart_")):
+            self.regions["is_math_table"][addresses.region_of(variables[name])] = True
         self.initial_registers = self._build_registers(variables, device)
         self._events = aligned_zeros(_EVENTS_PER_BURST + _EVENT_MARGIN, layout.EVENT)
         self._sink = np.zeros(SINK_BYTES, np.uint8)
@@ -93,7 +95,7 @@ class Execution:
         regions, program = self.memory.region_table(), self.program
 
         def add(index: int, offset: int, size: int, data: int, space: int) -> None:
-            regions[index] = (addresses.middle_of(index) + offset, size, data, 0, 0, space)
+            regions[index] = (addresses.middle_of(index) + offset, size, data, 0, 0, space, 0)
 
         for index, array in enumerate(program.shared_arrays, addresses.FIRST_SHARED_REGION):
             size = self.geometry.dynamic_shared_bytes if array.size is None else array.size
@@ -147,6 +149,7 @@ class Execution:
         fields = {
             "run_warp": warps.run_warp.address,
             "settle_barriers": barriers.settle_barriers.address if program.has_barriers else 0,
+            "follow_guard": unset.follow_guard.address if tracks_unset else 0,
             "ops": address_of(self.ops),
             "op_count": self.ops.size,
             "regions": address_of(self.regions),

@@ -77,14 +77,7 @@ class Memory:
             raise OutOfMemory(f"The virtual GPU holds at most {len(self.allocations):,} arrays at once.")
         start = addresses.middle_of(region) + (0 if owned else address_of(data) % 256)
         self.allocations[region] = Allocation(start, data, map_, owned)
-        self._table[region] = (
-            start,
-            data.size,
-            address_of(data),
-            0 if map_ is None else address_of(map_),
-            0,
-            space,
-        )
+        self._table[region] = (start, data.size, address_of(data), 0 if map_ is None else address_of(map_), 0, space, 0)
         return start
 
     def free(self, address: int) -> None:

@@ -52,6 +52,10 @@ def registers_by_kernel(ptx: str, target: int, max_registers: int = 0) -> dict[s
             )
         except subprocess.TimeoutExpired:
             raise PtxError(f"NVIDIA's assembler did not finish in {_TIMEOUT_SECONDS} s", 1) from None
+    # A system's ptxas may be older than the compilers. That is no fault of the kernel's.
+    known = re.search(r"Unsupported \.version ([\d.]+); current version is '([\d.]+)'", done.stderr)
+    if known and (older := re.sub(rf"(\.version\s+){re.escape(known[1])}", rf"\g<1>{known[2]}", ptx, count=1)) != ptx:
+        return registers_by_kernel(older, target, max_registers)
     if done.returncode:
         error = _ERROR.search(done.stderr)
         line, reason = error.groups("1") if error else ("1", done.stderr.strip())

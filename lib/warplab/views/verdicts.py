@@ -25,3 +25,9 @@ def as_html(verdict: Verdict) -> str:
 class ShownVerdict(Verdict):
     __repr__ = as_text
     _repr_html_ = as_html
+
+    def _ipython_display_(self) -> None:
+        """As a display, not as the cell's result, which nbgrader would try to read as points."""
+        from IPython.display import display
+
+        display({"text/plain": as_text(self), "text/html": as_html(self)}, raw=True)

@@ -7,7 +7,7 @@ They are left exactly as they were.
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from numba.cuda.dispatcher import CUDADispatcher
+from numba.cuda.dispatcher import CUDADispatcher, _Kernel
 
 from warplab.frontends.numba.patching import Patch
 
@@ -37,20 +37,18 @@ class Twins:
                 twin.disable_compile()
         return self._twins[original]
 
-    def patches(self) -> Iterator[Patch]:
-        def call(original: Any, values: Any, configuration: Any) -> None:
-            twin = self._twin(original)
-            own = _configure(twin, configuration.griddim, configuration.blockdim, 0, configuration.sharedmem)
-            own.pre_launch_callbacks.append(
-                lambda kernel, _: self._inspect_kernel(twin.py_func, kernel.library.referenced_objects)
-            )
-            _call(twin, values, own)
+    def _on_twin(self, method: Callable[..., Any]) -> Callable[..., Any]:
+        return lambda original, *arguments: method(self._twin(original), *arguments)
 
-        yield CUDADispatcher, "configure", _configure
-        yield CUDADispatcher, "call", call
-        yield (
-            CUDADispatcher,
-            "specialize",
-            lambda original, *values: _specialize(self._twin(original), *values),
-        )
-        yield CUDADispatcher, "_numba_type_", property(lambda original: _type(self._twin(original)))
+    def patches(self) -> Iterator[Patch]:
+        launch = _Kernel.launch
+
+        def inspect_and_launch(kernel: Any, *arguments: Any) -> None:
+            self._inspect_kernel(kernel.py_func, kernel.library.referenced_objects)
+            launch(kernel, *arguments)
+
+        yield _Kernel, "launch", inspect_and_launch
+        yield CUDADispatcher, "configure", self._on_twin(_configure)
+        yield CUDADispatcher, "call", self._on_twin(_call)
+        yield CUDADispatcher, "specialize", self._on_twin(_specialize)
+        yield CUDADispatcher, "_numba_type_", property(self._on_twin(_type))

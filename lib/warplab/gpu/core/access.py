@@ -66,7 +66,8 @@ def locate(warp: Record, op: Record, region: Record, lanes: int, offsets: int) -
 def access(machine: Record, block: Record, warp: Record, op: Record, remaining: int) -> int:
     operands = address(op) + OPERANDS
     if block.tainted:
-        blame_unset(machine, block, warp, op.pc, op.address, remaining)
+        first = region_at(machine.regions, region_index(machine, lane_address(warp, op, first_lane(remaining))))
+        blame_unset(machine, block, warp, op.pc, op.address, 0 if first.is_math_table else remaining)
     while remaining:  # once, unless the lanes are in different arrays
         lane = first_lane(remaining)
         target = lane_address(warp, op, lane)

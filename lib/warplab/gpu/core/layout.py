@@ -61,6 +61,8 @@ OP = struct(
     width="i4",  # bytes per lane
     count="i4",  # elements of a vector access; axes of an index check; groups a wait leaves pending
     pc="i4",
+    results="i4",  # how many of its operands it writes
+    rejoin="i4",  # see loading.detours
     site="i4",  # equal for ops that the compiler made from the same piece of source
 )
 
@@ -73,7 +75,8 @@ REGION = struct(
     data="i8",  # a host address; for shared memory and the stack, an offset into their arena
     map="i8",  # 0 when every byte is set
     spare="i8",  # if not 0: copy the data here before the first write
-    space="i8",
+    space="i4",
+    is_math_table="i4",  # the math library keeps its indices in range, whatever value they come from
 )
 
 WARP = struct(
@@ -96,6 +99,9 @@ WARP = struct(
     instructions="i8",
     copies="i8",
     copy_count="i8",
+    on_detour="i8",  # the lanes that an unset value has sent one way or the other
+    detour_start="(32,)i4",
+    detour_origin="(32,)i8",
     lane_pc="(32,)i4",
     last_store="(32,)i4",
     copy_group="(32,)i4",
@@ -132,6 +138,7 @@ BLOCK = struct(
 MACHINE = struct(
     run_warp="i8",  # the core's larger parts are compiled apart, which is much quicker
     settle_barriers="i8",  # 0 if the kernel has none
+    follow_guard="i8",
     ops="i8",
     op_count="i8",
     regions="i8",

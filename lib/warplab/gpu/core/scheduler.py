@@ -40,7 +40,7 @@ _POLLS_PER_TURN = 2**14
 def _start_warp(machine: Record, block: Record, warp: Record) -> None:
     warp.live = warp.active = (1 << min(32, machine.threads - 32 * warp.index)) - 1
     warp.pc, warp.join = FIRST_PC, -1
-    warp.sync_clock = warp.instructions = warp.copy_count = 0
+    warp.sync_clock = warp.instructions = warp.copy_count = warp.on_detour = 0
     fill_words(address(warp) + SPENT, ALL_LANES, 0)
     fill_words(address(warp) + LAST_STORE, ALL_LANES, 0)
     fill_longs(warp.registers + FRAME, STACK_START)

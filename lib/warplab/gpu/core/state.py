@@ -1,6 +1,6 @@
 """Small things that the scheduler and the steps all do."""
 
-from warplab.gpu.core.layout import LANE_PC, ROW, UNSET_USED, event_at
+from warplab.gpu.core.layout import LANE_PC, UNSET_USED, event_at
 from warplab.gpu.core.native import Record, address, first_lane, helper, longs_at
 from warplab.gpu.core.rows import fill_words, nonzero_longs
 
@@ -52,7 +52,7 @@ def unset_lanes(warp: Record, row: int, lanes: int) -> int:
 @helper
 def blame_unset(machine: Record, block: Record, warp: Record, pc: int, row: int, lanes: int) -> None:
     """Reports the lanes that are about to act on an unset value."""
-    guilty = unset_lanes(warp, row, lanes) if row >= ROW else 0
+    guilty = unset_lanes(warp, row, lanes & ~warp.on_detour)
     if guilty:
         event = emit(machine, block, warp, UNSET_USED, pc, guilty)
         event.detail = longs_at(origins_of(warp, row))[first_lane(guilty)]

@@ -1,7 +1,7 @@
 """Follows unset values through memory.
 
 Loading one is harmless: compilers hoist loads, and padding is copied around. So the register is only
-marked with the load's origin, and the blame falls when the value steers a branch, becomes an address,
+marked with the load's origin, and the blame falls when the value decides what a thread does, becomes an address,
 or is written to global memory.
 """
 
@@ -11,17 +11,20 @@ from warplab.gpu.core.layout import (
     CARRIED,
     EVENT,
     FAULT,
+    FIRST_FREE_ROW,
     MACHINE,
     OP,
     READS,
     SET,
+    STEP_PARAMETERS,
     UNSET_USED,
     WARP,
     WRITES,
+    op_at,
     region_at,
 )
 from warplab.gpu.core.native import Record, bytes_at, entry, first_lane, helper, longs_at
-from warplab.gpu.core.state import emit, origins_of
+from warplab.gpu.core.state import blame_unset, emit, origins_of, unset_lanes
 
 
 @helper
@@ -81,4 +84,33 @@ def follow_unset(machine: Record, block: Record, warp: Record, op: Record, acces
                     longs_at(carried)[position] = origin
     if guilty:
         emit(machine, block, warp, UNSET_USED, op.pc, guilty).detail = blamed
+    return 0
+
+
+@helper
+def _end_detour(machine: Record, warp: Record, lane: int) -> None:
+    start = warp.detour_start[lane]
+    for pc in range(start, op_at(machine.ops, start).rejoin):
+        op = op_at(machine.ops, pc)
+        for result in range(op.results):
+            if op.operands[result] >= FIRST_FREE_ROW:
+                longs_at(origins_of(warp, op.operands[result]))[lane] = warp.detour_origin[lane]
+    warp.on_detour &= ~(1 << lane)
+
+
+@entry(*STEP_PARAMETERS)
+def follow_guard(machine: Record, block: Record, warp: Record, op: Record, active: int) -> int:
+    """Runs before an op. An unset guard is blamed, unless all that it decides is some registers' values."""
+    lanes = active & warp.on_detour
+    while lanes:
+        if op_at(machine.ops, warp.detour_start[first_lane(lanes)]).rejoin == op.pc:
+            _end_detour(machine, warp, first_lane(lanes))
+        lanes &= lanes - 1
+    lanes = unset_lanes(warp, op.guard, active & ~warp.on_detour) if op.rejoin else 0
+    warp.on_detour |= lanes
+    while lanes:
+        lane = first_lane(lanes)
+        warp.detour_start[lane], warp.detour_origin[lane] = op.pc, longs_at(origins_of(warp, op.guard))[lane]
+        lanes &= lanes - 1
+    blame_unset(machine, block, warp, op.pc, op.guard, active)
     return 0

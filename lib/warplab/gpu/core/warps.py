@@ -35,7 +35,7 @@ from warplab.gpu.core.native import (
     words_at,
 )
 from warplab.gpu.core.rows import add_to_words, words_above, words_equal
-from warplab.gpu.core.state import blame_unset, park
+from warplab.gpu.core.state import park
 
 MAX_IDLE_POLLS = 2**20  # this many polls in which no thread changed anything are a deadlock
 _POLLS_PER_TURN = 256
@@ -101,7 +101,8 @@ def _run_active_lanes(machine: Record, block: Record, warp: Record) -> int:
         op.lanes += count_lanes(lanes)
         fuel -= 1
         if block.tainted:
-            blame_unset(machine, block, warp, pc, op.guard, active)
+            if op.guard or warp.on_detour:
+                call(machine.follow_guard, machine, block, warp, op, active)
             if op.kind == COMPUTE:
                 call(op.origin_handler, registers, address(op) + OPERANDS, lanes, warp.origins)
             if machine.event_count >= machine.event_limit:

@@ -204,7 +204,7 @@ class Encoder:
             )
             for index, item in enumerate(item for operand in instruction.operands for item in _items(operand))
         ]
-        fields: dict[str, Any] = {"handler": handler.address, "operands": rows}
+        fields: dict[str, Any] = {"handler": handler.address, "operands": rows, "results": writes_first * len(shape[0])}
         if origins is unset_if_any_operand_is:  # the same code serves every opcode with as many operands
             opcode, shape = "", tuple((Slot(0),) * len(slots) for slots in shape)
         if origins:

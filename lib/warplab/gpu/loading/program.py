@@ -10,6 +10,7 @@ from warplab.gpu import addresses
 from warplab.gpu.core import layout
 from warplab.gpu.loading.builtins import BUILTINS
 from warplab.gpu.loading.calls import flatten_calls, round_up
+from warplab.gpu.loading.detours import mark_detours
 from warplab.gpu.loading.encoder import LAUNCH_CONSTANTS, Encoder, LateConstant, fill_row
 from warplab.ptx.errors import PtxError, UnsupportedPtx
 from warplab.ptx.linker import extract_kernel, link_modules
@@ -110,6 +111,7 @@ def _build_table(encoder: Encoder) -> np.ndarray:
         op = table[pc]
         for name, value in fields.items():
             op[name] = value
+    mark_detours(table, encoder.instructions)
     return table
 
 
