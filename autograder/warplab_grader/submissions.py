@@ -51,6 +51,11 @@ def read_notebook(path: Path) -> Any:
         for cell in notebook.cells:
             if cell.cell_type == "code":  # what it showed before never counts
                 cell.update(outputs=[], execution_count=None)
-    except (ValueError, AttributeError, KeyError, TypeError, RecursionError, nbformat.ValidationError):
-        raise Unreadable(f"{path.name} is not a complete notebook") from None
+    except (ValueError, AttributeError, KeyError, TypeError, RecursionError, nbformat.ValidationError) as error:
+        cause = (
+            f": its JSON breaks off at line {error.__cause__.lineno}"
+            if isinstance(error.__cause__, json.JSONDecodeError)
+            else ""
+        )
+        raise Unreadable(f"{path.name} is not a complete notebook{cause}") from None
     return notebook

@@ -88,7 +88,7 @@ def load_and_run(text):
     variables = Variables(memory)
     if sum(variable.size for variable in program.variables) > 2**24 or program.static_shared_bytes > 2**16:
         return None
-    variables.load(program.variables, program)
+    variables.load(program.variables, program.function_addresses)
     arguments = out.to_bytes(8, "little").ljust(program.parameter_bytes, b"\0")
     geometry, limits = Geometry((2, 1, 1), (40, 1, 1)), Settings(resident_blocks=2, budget=5000)
     execution = Execution(program, geometry, arguments, memory, variables.addresses, DEVICES["a100"], limits)

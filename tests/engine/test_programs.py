@@ -53,6 +53,20 @@ def test_function_pointers_virtual_calls_and_structs_by_value():
     assert out.tolist() == [27, 16, 427, 416]
 
 
+def test_a_function_pointer_stored_by_one_kernel_is_called_by_another():
+    module = warplab.cuda_c("""
+        __device__ int first(int v) { return v + 1; }
+        __device__ int second(int v) { return v * 10; }
+        __device__ int (*chosen)(int) = first;
+        __global__ void choose() { chosen = second; }
+        __global__ void apply(int *x) { *x = chosen(*x); }""")
+    x = np.ones(1, np.int32)
+    module["apply"][1, 1](x)
+    module["choose"][1, 1]()
+    module["apply"][1, 1](x)
+    assert x[0] == 20
+
+
 def test_module_variables_last_between_launches_and_kernels():
     module = warplab.cuda_c("""
         __device__ int calls = 5;

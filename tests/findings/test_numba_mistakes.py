@@ -475,6 +475,19 @@ def test_a_message_in_full():
     )
 
 
+def test_a_large_launch_is_rehearsed_on_copies_too():
+    @cuda.jit
+    def shift(x):
+        col, row = cuda.grid(2)
+        if row < x.shape[0] - 1 and 0 < col <= x.shape[1]:
+            x[row, col] += 1
+
+    x = cuda.to_device(np.zeros((256, 250), np.int32))
+    (finding,) = findings_of(shift[(16, 16), (16, 16)], x)
+    assert "`x[0, 250]`" in finding.message
+    assert x.copy_to_host().sum() == 255 * 250
+
+
 def test_a_race_names_both_threads():
     _, (finding,) = launch("between_warps", faulty=True)
     assert "thread 0 reads" in finding.message

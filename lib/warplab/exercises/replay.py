@@ -9,9 +9,11 @@ from warplab.exercises.plan import BadSubmission
 from warplab.findings.finding import Finding
 from warplab.gpu.devices import Device
 from warplab.gpu.launch import Code, Launch, Pointer
-from warplab.runtime.launcher import Allowance
+from warplab.runtime.launcher import Allowance, TooMuchWork
 from warplab.runtime.report import LaunchReport
 from warplab.runtime.virtual import VirtualGpu
+
+_MOVES_PER_CAPACITY = 16
 
 
 class Replay:
@@ -20,6 +22,7 @@ class Replay:
         self._gpu.allowance = allowance
         self._gpu.memory.capacity = min(self._gpu.memory.capacity, capacity or device.memory_bytes)
         self._buffers: list[int] = []
+        self._bytes_moved = 0
         self._scratch: set[int] = set()
         self.launches: list[LaunchReport] = []
         self.seconds = 0.0  # modelled: the launches, and any copies and fills between them
@@ -54,6 +57,10 @@ class Replay:
         for step in steps:
             if isinstance(step, plan.Run | plan.FindVariable) and step.code >= len(codes):
                 raise BadSubmission("it names a kernel that does not exist")
+            if isinstance(step, plan.Allocate | plan.Fill | plan.Copy):
+                self._bytes_moved += step.size
+                if self._bytes_moved > _MOVES_PER_CAPACITY * gpu.memory.capacity:
+                    raise TooMuchWork("Your function allocates, fills or copies far more memory than it needs.")
             match step:
                 case plan.Allocate(size):
                     self._scratch.add(len(self._buffers))

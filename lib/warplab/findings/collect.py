@@ -12,7 +12,7 @@ from warplab.findings.unset import UnsetObserver
 
 ALWAYS: tuple[type[Observer], ...] = (StopObserver, AddressObserver)  # a GPU would not hide these either
 CHECKS: tuple[type[Observer], ...] = (*ALWAYS, RaceObserver, UnsetObserver, BarrierObserver)
-REHEARSAL: tuple[type[Observer], ...] = (IndexObserver, StopObserver)
+REHEARSAL: tuple[type[Observer], ...] = (IndexObserver,)
 
 # A finding of the first kind on a line is usually the cause of any of the others on that line.
 _CONSEQUENCES = {
@@ -43,6 +43,7 @@ def root_causes(findings: Iterable[Finding]) -> list[Finding]:
 
     kept: list[Finding] = []
     for finding in sorted(findings, key=rank):
-        if not any(explains(cause, finding) for cause in kept):
+        in_a_library = finding.severity == "advice" and not finding.lines
+        if not in_a_library and not any(explains(cause, finding) for cause in kept):
             kept.append(finding)
     return kept

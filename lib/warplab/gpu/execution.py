@@ -1,5 +1,6 @@
 """One launch: sets up the core's memory, runs it in short bursts, and hands on the events of each."""
 
+import ctypes
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
@@ -183,6 +184,12 @@ class Execution:
             Slot(block, number, self.program, self.initial_registers, self.geometry.block, machine["shared_bytes"])
         )
         machine["slots"], machine["current"] = number + 1, number
+
+    def copy_regions(self, indices: np.ndarray) -> None:
+        """In a rehearsal: takes its copies now, not at the first write, so that the real run may start."""
+        for region in (self.regions[index] for index in indices if self.regions["spare"][index]):
+            ctypes.memmove(int(region["spare"]), int(region["data"]), int(region["size"]))
+            region["data"], region["spare"] = region["spare"], 0
 
     @property
     def blocks_done(self) -> int:

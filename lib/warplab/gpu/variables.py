@@ -3,7 +3,6 @@
 import numpy as np
 
 from warplab.gpu.addresses import SPACES
-from warplab.gpu.loading.program import Program
 from warplab.gpu.memory import Memory
 from warplab.ptx.errors import PtxError, UnsupportedPtx
 from warplab.ptx.literals import literal_bits
@@ -16,7 +15,7 @@ class Variables:
         self._memory = memory
         self.addresses: dict[str, int] = {}
 
-    def load(self, variables: list[Variable], program: Program | None = None) -> None:
+    def load(self, variables: list[Variable], functions: dict[str, int]) -> None:
         """Allocates and initialises those that are new."""
         new = [variable for variable in variables if variable.name not in self.addresses]
         for variable in new:
@@ -24,20 +23,15 @@ class Variables:
                 raise UnsupportedPtx(f"the variable `{variable.name}`, which no linked PTX defines", variable.line)
         for variable in new:
             self.addresses[variable.name] = self._memory.allocate(variable.size, SPACES[variable.space])
-        for variable in variables:
-            # A function's address differs between kernels, so a table of them is written for each.
-            holds_code = any(
-                isinstance(value, Symbol) and value.name not in self.addresses for value in variable.values
-            )
-            if holds_code or variable in new:
-                self._initialise(variable, program.labels if program else {})
+        for variable in new:
+            self._initialise(variable, functions)
 
-    def _initialise(self, variable: Variable, labels: dict[str, int]) -> None:
+    def _initialise(self, variable: Variable, functions: dict[str, int]) -> None:
         contents = np.zeros(variable.count, f"u{variable.type.size}")
         for position, value in enumerate(variable.values):
             if not isinstance(value, Symbol):
                 contents[position] = literal_bits(value, variable.type, variable.line)
-            elif (address := self.addresses.get(value.name, labels.get(value.name))) is not None:
+            elif (address := self.addresses.get(value.name, functions.get(value.name))) is not None:
                 contents[position] = (address + value.offset) % 2**variable.type.bits
             else:
                 raise PtxError(f"the address of `{plain_name(value.name)}` is not known here", variable.line)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from warplab.ptx.errors import PtxError
 from warplab.ptx.parser import parse_module
-from warplab.ptx.syntax import Function, Instruction, Module, Operand, Symbol, leaves
+from warplab.ptx.syntax import Function, Instruction, Module, Operand, Register, Symbol, leaves
 
 
 def link_modules(texts: Sequence[str]) -> Module:
@@ -58,17 +58,31 @@ def symbols_used(function: Function) -> Iterator[str]:
         yield from (leaf.name for leaf in leaves(*instruction.operands) if isinstance(leaf, Symbol))
 
 
+def calls_through_pointer(function: Function) -> bool:
+    calls = (item for item in function.instructions() if item.name == "call")
+    return any(isinstance(operand, Register) for call in calls for operand in call.operands)
+
+
+def pointed_to_functions(module: Module) -> list[str]:
+    """Those whose address is taken anywhere: one kernel may store it, and another call it."""
+    operands = [value for variable in module.variables.values() for value in variable.values]
+    instructions = (item for function in module.functions.values() for item in function.instructions())
+    taken = {*operands, *(leaf for item in instructions if item.name != "call" for leaf in leaves(*item.operands))}
+    return [name for name, function in module.functions.items() if Symbol(name) in taken and not function.is_kernel]
+
+
 def extract_kernel(module: Module, entry: str) -> Module:
     """The kernel, first, with the functions and variables that it can reach."""
     kernel = module.functions.get(entry)
     if kernel is None or not kernel.is_kernel or kernel.body is None:
         raise PtxError(f"there is no kernel named `{entry}`", 1)
-    part, pending = Module(module.target), [entry]
+    part, pending, pointed_to = Module(module.target), [entry], pointed_to_functions(module)
     while pending:
         name = pending.pop()
         if name in module.functions and name not in part.functions:
             part.functions[name] = module.functions[name]
             pending.extend(symbols_used(module.functions[name]))
+            pending.extend(pointed_to if calls_through_pointer(module.functions[name]) else ())
         elif name in module.variables and name not in part.variables:
             part.variables[name] = module.variables[name]
             pending.extend(value.name for value in module.variables[name].values if isinstance(value, Symbol))

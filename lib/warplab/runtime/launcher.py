@@ -1,16 +1,21 @@
 """Runs one launch under its observers."""
 
-import sys
-import time
-from collections.abc import Sequence
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
+
+import numpy as np
 
 from warplab.findings import collect
 from warplab.findings.finding import Finding
 from warplab.findings.observer import Observer
+from warplab.findings.read_only import read_only_regions
 from warplab.findings.scene import Scene
 from warplab.gpu.devices import Device
-from warplab.gpu.execution import DEFAULT_BUDGET, Execution, Settings
+from warplab.gpu.execution import DEFAULT_BUDGET, Burst, Execution, Settings
 from warplab.gpu.launch import Launch, Pointer
 from warplab.gpu.loading.program import Program, load_program
 from warplab.gpu.memory import Memory
@@ -19,11 +24,12 @@ from warplab.perf.counters import total_work
 from warplab.perf.model import model_time
 from warplab.perf.traffic import TrafficCounter
 from warplab.runtime.errors import Explained, LaunchError
+from warplab.runtime.forecast import Forecast
 from warplab.runtime.limits import admit
 from warplab.runtime.report import LaunchReport
 
-_PATIENCE_SECONDS = 2.0
-_WORTH_MENTIONING_SECONDS = 5.0
+_MIN_WARPS_FOR_TWO_CORES = 256
+_COPIED_BYTES_PER_WARP = 2**13  # copying this much takes about as long as running a short warp
 _SETUP_PER_WARP = 16  # what starting a warp costs, in instructions
 
 
@@ -37,29 +43,6 @@ class Allowance:
 
     per_thread: int = DEFAULT_BUDGET
     total: float = float("inf")  # warp instructions; each launch uses some up
-
-
-class _Forecast:
-    """Says once how long a slow launch will take."""
-
-    def __init__(self, launch: Launch) -> None:
-        self._name, self._blocks = launch.code.name, launch.geometry.blocks
-        self._start: tuple[float, int] | None = None
-        self.said = False
-
-    def update(self, blocks_done: int, passes_to_come: int) -> None:
-        # The first burst may include compiling, so the rate is measured from its end.
-        if self._start is None or blocks_done < self._start[1]:
-            self._start = time.monotonic(), blocks_done
-        elapsed, done = time.monotonic() - self._start[0], blocks_done - self._start[1]
-        if not self.said and done and elapsed > _PATIENCE_SECONDS:
-            remaining = elapsed / done * ((1 + passes_to_come) * self._blocks - blocks_done)
-            if remaining > _WORTH_MENTIONING_SECONDS:
-                duration = f"{remaining / 60:,.0f} minutes" if remaining > 120 else f"{remaining:.0f} seconds"
-                text = f"{self._name} needs about {duration} more on the virtual GPU. Interrupt to stop it."
-                # In a notebook, standard error looks like a failure, and nbgrader marks it as one.
-                print(text, file=sys.stdout if "ipykernel" in sys.modules else sys.stderr, flush=True)
-                self.said = True
 
 
 def _pack_arguments(launch: Launch, program: Program) -> bytes:
@@ -80,11 +63,12 @@ class Launcher:
     ) -> None:
         self._launch, self._device, self._memory = launch, device, memory
         self._variables, self._allowance = variables, allowance
-        self._forecast = _Forecast(launch)
+        self._forecast = Forecast(launch.code.name, launch.geometry.blocks)
+        self._abandoned = threading.Event()
 
     def _start(self, program: Program, settings: Settings) -> Scene:
         launch = self._launch
-        self._variables.load(program.variables, program)
+        self._variables.load(program.variables, program.function_addresses)
         arguments, variables = _pack_arguments(launch, program), self._variables.addresses
         return Scene(
             launch,
@@ -92,42 +76,67 @@ class Launcher:
             variables,
         )
 
-    def _watch(self, scene: Scene, kinds: Sequence[type[Observer]], traffic: TrafficCounter | None) -> list[Finding]:
+    def _work_done(self, execution: Execution) -> int:
+        return execution.instructions_run + _SETUP_PER_WARP * execution.geometry.warps * execution.blocks_done
+
+    def _watch(
+        self, scene: Scene, kinds: Sequence[type[Observer]], after_burst: Callable[[Burst], None]
+    ) -> list[Finding]:
         execution, observers = scene.execution, [kind(scene) for kind in kinds]
-        limited = self._allowance.total != float("inf")
-        setup = _SETUP_PER_WARP * scene.geometry.warps
         for burst in execution.run():
             for observer in observers:
                 observer.observe(burst)
-            if traffic:
-                traffic.observe(burst)
-            self._forecast.update(execution.blocks_done, passes_to_come=2 if traffic is None else 0)
-            if limited and execution.instructions_run + setup * execution.blocks_done > self._allowance.total:
+            after_burst(burst)
+            if self._abandoned.is_set():
+                break
+            if self._allowance.total != float("inf") and self._work_done(execution) > self._allowance.total:
                 raise TooMuchWork(
                     f"{scene.code.name} was stopped: it does far more work than this task needs.\n"
                     "Try: let each thread do only its own share. No thread should loop over the whole output."
                 )
-        if traffic:
-            self._allowance.total -= execution.instructions_run + setup * execution.blocks_done
         return [finding for observer in observers for finding in observer.findings()]
 
+    @contextmanager
+    def _rehearsal(self, settings: Settings, findings: list[Finding]) -> Iterator[None]:
+        """Index checks would change the counters, so a build that has them runs apart, on copies.
+
+        A large launch is rehearsed on a second core while the caller runs it; a small one, first.
+        """
+        code, warps = self._launch.code, self._launch.geometry.blocks * self._launch.geometry.warps
+        # Only the launch itself can tell an endless loop, and the student should not wait for that twice.
+        rehearsing = replace(settings, rehearsal=True, budget=settings.budget // 4)
+        scene = self._start(load_program(code.indexed_ptx, code.entry), rehearsing)
+        execution = scene.execution
+        written = np.flatnonzero(~read_only_regions(execution))
+        cheap_to_copy = execution.regions["size"][written].sum() <= warps * _COPIED_BYTES_PER_WARP
+        if warps < _MIN_WARPS_FOR_TWO_CORES or not cheap_to_copy or len(os.sched_getaffinity(0)) < 2:
+            findings += self._watch(scene, collect.REHEARSAL, lambda _: self._forecast.update(execution.blocks_done, 2))
+            yield
+            return
+        execution.copy_regions(written)
+        with ThreadPoolExecutor(1) as pool:
+            rehearsed = pool.submit(self._watch, scene, collect.REHEARSAL, lambda _: None)
+            try:
+                yield
+                findings[:0] = rehearsed.result()
+            finally:
+                self._abandoned.set()
+
     def run(self, checks: bool) -> LaunchReport:
-        """Index checks would change the counters, so they run first, in a rehearsal of their own."""
         code, geometry, device = self._launch.code, self._launch.geometry, self._device
         program = load_program(code.ptx, code.entry)
         blocks_per_sm = admit(code, program, geometry, device)
         settings = Settings(blocks_per_sm * device.sm_count, self._allowance.per_thread, tracks_unset=checks)
-        findings: list[Finding] = []
-        if checks and code.indexed_ptx:
-            rehearsal = self._start(load_program(code.indexed_ptx, code.entry), replace(settings, rehearsal=True))
-            findings = self._watch(rehearsal, collect.REHEARSAL, None)
-            if any(finding.kind == "runaway" for finding in findings):  # do not make the student wait twice
-                return LaunchReport(code.name, geometry, collect.root_causes(findings))
-            findings = [finding for finding in findings if finding.kind in ("out_of_bounds", "negative_index")]
-            del rehearsal  # frees its copies of the arrays
-        scene = self._start(program, settings)
+        scene, findings = self._start(program, settings), list[Finding]()
         traffic = TrafficCounter(scene.execution)
-        findings += self._watch(scene, collect.CHECKS if checks else collect.ALWAYS, traffic)
+
+        def count(burst: Burst) -> None:
+            traffic.observe(burst)
+            self._forecast.update(scene.execution.blocks_done, 0)
+
+        with self._rehearsal(settings, findings) if checks and code.indexed_ptx else nullcontext():
+            findings += self._watch(scene, collect.CHECKS if checks else collect.ALWAYS, count)
+        self._allowance.total -= self._work_done(scene.execution)
         work = total_work(scene.execution, traffic)
         timing = model_time(device, geometry, blocks_per_sm, work)
         return LaunchReport(

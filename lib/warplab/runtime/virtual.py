@@ -12,7 +12,7 @@ import numpy as np
 from warplab.findings.finding import Finding
 from warplab.gpu.devices import Device
 from warplab.gpu.launch import Code, Launch
-from warplab.gpu.loading.program import link
+from warplab.gpu.loading.program import function_addresses, link
 from warplab.gpu.memory import BadAddress, Memory
 from warplab.gpu.variables import Variables
 from warplab.runtime.errors import KernelAdvice, KernelError
@@ -90,7 +90,7 @@ class VirtualGpu:
         if variable is None or variable.space not in ("global", "const"):
             raise BadAddress(f"{code.name} has no variable named `{name}` in global or constant memory.")
         with self._lock:
-            self._modules[module].load([variable])
+            self._modules[module].load([variable], function_addresses(code.ptx))
             return self._modules[module].addresses[name], variable.size
 
     def unload(self, module: int) -> None:

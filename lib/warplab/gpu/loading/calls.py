@@ -13,7 +13,7 @@ from warplab.gpu.loading.encoder import fixed_register
 from warplab.gpu.loading.polling import mark_polling_loops, sees_other_threads
 from warplab.ptx.control_flow import order_blocks, sorted_components
 from warplab.ptx.errors import PtxError, UnsupportedPtx
-from warplab.ptx.linker import symbols_used
+from warplab.ptx.linker import calls_through_pointer, symbols_used
 from warplab.ptx.names import plain_name
 from warplab.ptx.syntax import (
     Address,
@@ -38,6 +38,7 @@ RECURSION_BYTES = 64 * 1024  # of stack per thread. A frame here is larger than 
 _SLOT = 16
 _FRAME = fixed_register(FRAME, U64)
 _ADDRESS, _WORD = Register("address@", U64), Register("word@", U32)
+_MATCH = Register("match@", PRED)
 
 
 @dataclass(frozen=True)
@@ -84,8 +85,10 @@ def _copy(like: Instruction, source: int, target: int, variable: Variable) -> It
 
 
 class _Frame:
-    def __init__(self, function: Function, module: Module, reentered: bool, alignment: int) -> None:
-        self._function, self._module = function, module
+    def __init__(
+        self, function: Function, module: Module, reentered: bool, alignment: int, pointed_to: list[str]
+    ) -> None:
+        self._function, self._module, self._pointed_to = function, module, pointed_to
         self._interface = [] if function.is_kernel else [*function.results, *function.parameters]
         *starts, end = _slots(self._interface) if not function.is_kernel else [0]
         self._offsets = {item.name: start for item, start in zip(self._interface, starts, strict=True)}
@@ -168,6 +171,15 @@ class _Frame:
                 raise PtxError(f"`{plain_name(item.name)}` is larger than the function expects", call.line)
         return callee, items, len(returned.items), expected
 
+    def _enter(self, like: Instruction, callee: Operand) -> Iterator[Instruction]:
+        if isinstance(callee, Symbol):
+            yield replace(like, opcode="bra", operands=(callee,))
+            return
+        for name in self._pointed_to:
+            yield like.helper("setp.eq.u64", _MATCH, callee, Symbol(name))
+            yield replace(like.helper("bra", Symbol(name)), guard=_MATCH)
+        yield like.helper("trap")
+
     def _call(self, call: Instruction) -> Iterator[Statement]:
         callee, items, results, expected = self._parse_call(call)
         number, like = next(self._returns), replace(call, guard=None)
@@ -185,7 +197,7 @@ class _Frame:
             yield from _save(like, register, register, offset)
         yield like.helper("st.local.b64", Address(_FRAME, self.size), Symbol(back))
         yield like.helper("add.u64", _FRAME, _FRAME, Number(self.size))
-        yield replace(like, opcode="bra" if isinstance(callee, Symbol) else "warplab.jump", operands=(callee,))
+        yield from self._enter(like, callee)
         yield Label(back)
         yield like.helper("sub.u64", _FRAME, _FRAME, Number(self.size))
         for register, offset in self._saved.items():
@@ -198,15 +210,11 @@ class _Frame:
         yield Label(after)
 
 
-def _call_graph(functions: list[Function]) -> dict[int, list[int]]:
-    """A call through a pointer may reach any function."""
-    numbers = {function.name: number for number, function in enumerate(functions)}
-    graph = {}
+def _call_graph(functions: list[Function], pointed_to: list[str]) -> dict[int, list[int]]:
+    numbers, graph = {function.name: number for number, function in enumerate(functions)}, {}
     for number, function in enumerate(functions):
-        calls = [item for item in function.instructions() if item.name == "call"]
-        indirect = any(isinstance(operand, Register) for call in calls for operand in call.operands)
-        named = {numbers[name] for name in symbols_used(function) if name in numbers}
-        graph[number] = list(range(1, len(functions))) if indirect else sorted(named)
+        names = {*symbols_used(function), *(pointed_to if calls_through_pointer(function) else ())}
+        graph[number] = sorted(numbers[name] for name in names if name in numbers)
     return graph
 
 
@@ -224,13 +232,13 @@ def _prepare(function: Function, caller: tuple[SourceLine, ...], callees_may_pol
     return mark_polling_loops(order_blocks(replace(function, body=body)), callees_may_poll)
 
 
-def flatten_calls(module: Module) -> FlatKernel:
+def flatten_calls(module: Module, pointed_to: list[str]) -> FlatKernel:
     """`module` holds one kernel, first, and each other function after one that names it."""
     functions = list(module.functions.values())
     for function in functions:
         if function.body is None:
             raise UnsupportedPtx(f"the function `{function.name}`, whose PTX it was not given", function.line)
-    graph = _call_graph(functions)
+    graph = _call_graph(functions, pointed_to)
     components = sorted_components(graph)
     cyclic = {node for group in components for node in group if len(group) > 1 or node in graph[node]}
     alignment = max([_SLOT, *(variable.align for function in functions for variable in function.variables)])
@@ -238,7 +246,7 @@ def flatten_calls(module: Module) -> FlatKernel:
     callers: dict[str, tuple[SourceLine, ...]] = {}
     body, sizes = list[Statement](), list[int]()
     for number, function in enumerate(functions):
-        frame = _Frame(function, module, number in cyclic, alignment)
+        frame = _Frame(function, module, number in cyclic, alignment, pointed_to)
         lowered = list(frame.lower(_prepare(function, callers.get(function.name, ()), callees_may_poll)))
         for item in lowered:
             if isinstance(item, Instruction) and item.name == "bra" and isinstance(item.operands[0], Symbol):

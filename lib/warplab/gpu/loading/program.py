@@ -13,7 +13,7 @@ from warplab.gpu.loading.calls import flatten_calls, round_up
 from warplab.gpu.loading.detours import mark_detours
 from warplab.gpu.loading.encoder import LAUNCH_CONSTANTS, Encoder, LateConstant, fill_row
 from warplab.ptx.errors import PtxError, UnsupportedPtx
-from warplab.ptx.linker import extract_kernel, link_modules
+from warplab.ptx.linker import extract_kernel, link_modules, pointed_to_functions
 from warplab.ptx.names import plain_name
 from warplab.ptx.syntax import Function, Instruction, Label, Module, Symbol, Variable
 
@@ -35,7 +35,7 @@ class Program:
     kernel: Function
     ops: np.ndarray
     instructions: list[Instruction]  # the one behind each op
-    labels: dict[str, int]
+    function_addresses: dict[str, int]
     registers: np.ndarray  # one warp's, with the constants filled in
     late_constants: list[LateConstant]
     parameters: list[tuple[int, int]]  # (offset, size)
@@ -68,6 +68,11 @@ def link(texts: tuple[str, ...]) -> Module:
     if module.target > NEWEST_TARGET:
         raise UnsupportedPtx(f"PTX for sm_{module.target}; the newest target it runs is sm_{NEWEST_TARGET}", 1)
     return module
+
+
+def function_addresses(texts: tuple[str, ...]) -> dict[str, int]:
+    """Only numbers to compare, and the same in every kernel of the module."""
+    return {name: 16 * number for number, name in enumerate(link(texts).functions, 1)}
 
 
 def _lay_out_parameters(kernel: Function) -> tuple[dict[str, tuple[int, int]], int]:
@@ -134,7 +139,7 @@ def _build_registers(encoder: Encoder, variables: set[str]) -> tuple[np.ndarray,
 @functools.lru_cache(maxsize=128)
 def load_program(texts: tuple[str, ...], entry: str) -> Program:
     module = extract_kernel(link(texts), entry)
-    kernel, flat = module.functions[entry], flatten_calls(module)
+    kernel, flat = module.functions[entry], flatten_calls(module, pointed_to_functions(link(texts)))
     if flat.stack_bytes > MAX_STACK_BYTES:
         raise PtxError(f"each thread needs {flat.stack_bytes:,} bytes of local memory; CUDA allows 512 KiB", 1)
     declared = [
@@ -147,6 +152,7 @@ def load_program(texts: tuple[str, ...], entry: str) -> Program:
     offsets = {name: offset for name, (offset, _) in parameters.items()}
     spaces = {v.name: v.space for v in in_memory} | dict.fromkeys(fixed, "shared") | dict.fromkeys(offsets, "param")
     fixed |= {name: addresses.SMALL_MIDDLE + offset for name, offset in offsets.items()}
+    fixed |= function_addresses(texts)
     opcodes = {statement.opcode for statement in flat.body if isinstance(statement, Instruction)}
     synchronizes = any(word in opcode for opcode in opcodes for word in _ORDERED_ACCESS)
 
@@ -162,7 +168,7 @@ def load_program(texts: tuple[str, ...], entry: str) -> Program:
         kernel=kernel,
         ops=_build_table(encoder),
         instructions=encoder.instructions,
-        labels=encoder.labels,
+        function_addresses=function_addresses(texts),
         registers=registers,
         late_constants=late_constants,
         parameters=list(parameters.values()),
