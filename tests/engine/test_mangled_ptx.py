@@ -154,6 +154,7 @@ def entry(body):
         (entry(".shared .b8 huge[99999999999];"), "limit"),
         (entry("".join(f"mov.b64 %rd{n}, 0;" for n in range(33000))), "registers"),
         (entry("ld.param.u64 %rd1, [out+8];"), "outside the kernel's parameters"),
+        (entry("bra;"), "is not a label"),
         (entry("bra nowhere;"), "`nowhere` is not a label"),
         (entry("mov.b64 %rd1, missing;"), "`missing` is not declared"),
         (entry("add.wrongly.u64 %rd1, %rd1, 1;"), "`add.wrongly.u64`"),

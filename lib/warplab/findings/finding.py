@@ -58,7 +58,7 @@ def digest(findings: Iterable[Finding]) -> list[str]:
     messages = []
     for first, *others in list(groups.values())[:_MESSAGES_SHOWN]:
         lines = sorted({line for finding in others for line in finding.lines} - set(first.lines))
-        also = f" The same goes for line{'s' * (len(lines) > 1)} {', '.join(map(str, lines))}." if lines else ""
+        also = f" See line{'s' * (len(lines) > 1)} {', '.join(map(str, lines))} too." if lines else ""
         count = first.count + sum(finding.count for finding in others)
         messages.append(replace(first, explanation=first.explanation + also, count=count).message)
     if len(groups) > _MESSAGES_SHOWN:

@@ -1,4 +1,4 @@
-"""The virtual devices. docs/virtual-gpu.md gives the source of each figure."""
+"""The virtual devices. docs/time-model.md gives the source of each figure."""
 
 from dataclasses import dataclass
 

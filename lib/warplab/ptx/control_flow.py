@@ -53,7 +53,7 @@ def _successors(blocks: list[_Block], block_of: dict[str, int]) -> Graph:
         graph[index] = [index + 1] if block.falls_through else []
         last = block.instructions[-1]
         if last.name in ("bra", "brx"):
-            for target in leaves(*last.operands[-1:]):
+            for target in list(leaves(*last.operands[-1:])) or [None]:
                 if not isinstance(target, Symbol) or target.name not in block_of:
                     name = f" `{plain_name(target.name)}`" if isinstance(target, Symbol) else ""
                     raise PtxError(f"the branch target{name} is not a label", last.line)
