@@ -7,6 +7,7 @@ import pytest
 from numba_suite import WHOLE_SUITE, run_suite
 
 SLICE = ["warp_ops", "sync", "sm", "constmem", "recursion", "cooperative_groups", "exception", "random", "transpose"]
+SLICE += ["device_func"]
 
 
 def test_a_slice_of_it_passes():

@@ -155,12 +155,14 @@ class _Frame:
         callee = rest.pop(0) if rest else None
         given = rest[0] if rest and isinstance(rest[0], Vector) else Vector(())
         assert isinstance(returned, Vector)
+        known = self._module.functions.get(callee.name) if isinstance(callee, Symbol) else None
+        if known and not known.results:  # Numba declares a void C function as returning something
+            returned = Vector(())
         items = [*returned.items, *given.items]
         actual = [self._variables.get(item.name) if isinstance(item, Symbol) else item for item in items]
-        if isinstance(callee, Symbol) and callee.name in self._module.functions:
-            function = self._module.functions[callee.name]
-            expected: list[Variable | Register] = [*function.results, *function.parameters]
-            fits = not function.is_kernel and len(returned.items) == len(function.results)
+        if known:
+            expected: list[Variable | Register] = [*known.results, *known.parameters]
+            fits = not known.is_kernel and len(returned.items) == len(known.results)
         else:
             expected = [item for item in actual if isinstance(item, Variable | Register)]
             fits = isinstance(callee, Register)
