@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 
 from warplab.ptx.errors import PtxError
 from warplab.ptx.names import plain_name
-from warplab.ptx.syntax import Function, Instruction, Label, Operand, Statement, Symbol, leaves
+from warplab.ptx.syntax import Function, Instruction, Label, Number, Operand, Statement, Symbol, leaves
 
 _MAX_LOOP_NESTING = 64
 _TERMINATORS = ("bra", "brx", "ret", "exit", "trap")
@@ -53,7 +53,7 @@ def _successors(blocks: list[_Block], block_of: dict[str, int]) -> Graph:
         graph[index] = [index + 1] if block.falls_through else []
         last = block.instructions[-1]
         if last.name in ("bra", "brx"):
-            for target in list(leaves(*last.operands[-1:])) or [None]:
+            for target in list(leaves(*last.operands[-1:])) or [Number(0)]:
                 if not isinstance(target, Symbol) or target.name not in block_of:
                     name = f" `{plain_name(target.name)}`" if isinstance(target, Symbol) else ""
                     raise PtxError(f"the branch target{name} is not a label", last.line)
