@@ -42,7 +42,8 @@ def run_suite(modules, options=()):
         ]
         command += ["-p", "no:cacheprovider", "--import-mode=importlib", "-o", "consider_namespace_packages=true"]
         command += [f"--junitxml={report}", "--pyargs", *(f"numba.cuda.tests.{name}" for name in modules)]
-        subprocess.run(command, cwd=folder, env=os.environ | {"PYTHONPATH": str(Path(__file__).parent)})
+        environment = os.environ | {"PYTHONPATH": str(Path(__file__).parent), "PYTEST_ADDOPTS": ""}
+        subprocess.run(command, cwd=folder, env=environment)
         cases = list(ElementTree.parse(report).iter("testcase"))
     outcomes = {}
     for number, case in enumerate(cases):
