@@ -16,6 +16,7 @@ from warplab.exercises.catalog import EXERCISES
 from warplab.exercises.exercise import Exercise
 from warplab.exercises.judge import judge
 from warplab.exercises.verdict import Verdict, versions
+from warplab.gpu.loading.kernel_cache import forget_kernels
 from warplab_grader.running.notebook import CellRun, run_notebook
 from warplab_grader.running.supervisor import GraderFailure
 from warplab_grader.sandbox.process import Policy, why_unavailable
@@ -64,4 +65,5 @@ def record(terms: Terms, cells: Sequence[Any], files: Mapping[str, bytes]) -> di
 
 def replay(terms: Terms, exercise: str, submission: str) -> Verdict:
     with _compilers, utils.setenv(NBGRADER_EXECUTION="autograde"):  # which keeps a long launch quiet
+        forget_kernels()  # the last student's
         return judge(exercises_under(terms)[exercise], submission, terms.secret, grading=True, hides_values=True)

@@ -1,6 +1,5 @@
 """Finds the arrays that a launch cannot write. Reads of those cannot race, so they need not be remembered."""
 
-import functools
 from collections import defaultdict
 
 import numpy as np
@@ -8,10 +7,11 @@ import numpy as np
 from warplab.gpu import addresses
 from warplab.gpu.core.layout import READS, WRITES
 from warplab.gpu.execution import Execution
+from warplab.gpu.loading.kernel_cache import kernel_cache
 from warplab.gpu.loading.program import Program
 
 
-@functools.lru_cache(maxsize=128)
+@kernel_cache
 def _rows_behind_writes(program: Program) -> np.ndarray | None:
     """Every row that goes into the address of a write. None if a pointer loaded from memory may."""
     sources, loaded_pointers, pending = defaultdict[int, list[int]](list), set[int](), list[int]()

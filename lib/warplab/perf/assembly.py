@@ -1,6 +1,5 @@
 """Allows for what ptxas does to a kernel: it expands some instructions, fuses others and widens shared accesses."""
 
-import functools
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,6 +8,7 @@ import numpy as np
 
 from warplab.gpu.addresses import SHARED
 from warplab.gpu.core.layout import READS, STRONG, WRITES
+from warplab.gpu.loading.kernel_cache import kernel_cache
 from warplab.gpu.loading.program import Program
 from warplab.perf.dataflow import Dataflow
 from warplab.perf.expansion import KINDS, Expansion, expand, operations
@@ -105,7 +105,7 @@ def _widen(program: Program, flow: Dataflow, widths: np.ndarray, expansions: lis
                         expansions[pc] = {}
 
 
-@functools.lru_cache(maxsize=128)
+@kernel_cache
 def assemble(program: Program) -> Assembly:
     ops, instructions, flow = program.ops, program.instructions, Dataflow(program)
     expansions = [expand(item, any(isinstance(last, Number) for last in item.operands[2:3])) for item in instructions]

@@ -1,11 +1,11 @@
 """What each op asks of each part of the GPU, in cycles."""
 
-import functools
 from dataclasses import dataclass
 
 import numpy as np
 
 from warplab.gpu.devices import Device
+from warplab.gpu.loading.kernel_cache import kernel_cache
 from warplab.perf.assembly import FENCES, Assembly
 from warplab.perf.caches import Misses
 from warplab.perf.expansion import KINDS, TENSOR_PRODUCTS
@@ -30,7 +30,7 @@ class Arithmetic:
     latency: np.ndarray
 
 
-@functools.lru_cache(maxsize=128)
+@kernel_cache
 def arithmetic_of(device: Device, assembly: Assembly) -> Arithmetic:
     of_kind, instructions = assembly.of_kind, assembly.instructions.sum(axis=0)
     cycles = {

@@ -13,6 +13,7 @@ from warplab.gpu.loading.builtins import BUILTINS
 from warplab.gpu.loading.calls import flatten_calls
 from warplab.gpu.loading.detours import mark_detours
 from warplab.gpu.loading.encoder import LAUNCH_CONSTANTS, Encoder, LateConstant, fill_row
+from warplab.gpu.loading.kernel_cache import kernel_cache
 from warplab.ptx.errors import PtxError, UnsupportedPtx
 from warplab.ptx.linker import extract_kernel, link_modules, pointed_to_functions
 from warplab.ptx.names import plain_name
@@ -68,7 +69,7 @@ class Program:
         return uses_workspace or any(item.opcode == "warplab.grid_sync" for item in self.instructions)
 
 
-@functools.lru_cache(maxsize=32)
+@kernel_cache
 def link(texts: tuple[str, ...]) -> Module:
     module = link_modules([*texts, BUILTINS])
     if module.target > NEWEST_TARGET:
@@ -142,7 +143,7 @@ def _build_registers(encoder: Encoder, variables: set[str]) -> tuple[np.ndarray,
     return registers, late
 
 
-@functools.lru_cache(maxsize=128)
+@kernel_cache
 def load_program(texts: tuple[str, ...], entry: str) -> Program:
     module = extract_kernel(link(texts), entry)
     kernel, flat = module.functions[entry], flatten_calls(module, pointed_to_functions(link(texts)))
