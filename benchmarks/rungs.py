@@ -1,4 +1,4 @@
-"""Each reference ladder on the modelled T4: every rung's time, its gain over the rung before, and its bound."""
+"""Each reference ladder: every rung's modelled time, its gain over the rung before, and its bound."""
 
 import importlib
 import pkgutil
@@ -40,10 +40,10 @@ def timed_arrays(family: str) -> list[np.ndarray]:
 
 def main() -> None:
     for name, family in families():
-        arrays, before = timed_arrays(name), None
-        print(f"{name}: {', '.join(str(array.shape) for array in arrays)}")
+        arrays, before, device = timed_arrays(name), None, timed_exercise(name).device
+        print(f"{name} on {device}: {', '.join(str(array.shape) for array in arrays)}")
         for rung in family.LADDER:
-            replay = run_reference(rung, *arrays)
+            replay = run_reference(rung, *arrays, device=device)
             gain = f"{before / replay.seconds:.2f}x" if before else ""
             bound = max(replay.launches, key=lambda launch: launch.seconds).bound
             print(f"  {rung.__name__:<20} {replay.seconds * 1e6:8,.1f} µs modelled {gain:>7}  {bound}")

@@ -17,8 +17,12 @@ from warplab.exercises.exercise import KernelExercise
 from warplab.exercises.lessons import index, lessons
 from warplab_grader.notebooks import master_notebook, student_text
 
-RUN_BY_DEFAULT = ("01_execution_model/01_first_kernel", "02_tiling/05_gemm")  # one for each module
-LIBRARIES = {"matplotlib", "numba", "numpy", "pandas", *sys.stdlib_module_names}
+RUN_BY_DEFAULT = (
+    "01_execution_model/01_first_kernel",
+    "02_tiling/05_gemm",
+    "03_triton/01_programs",
+)
+LIBRARIES = {"matplotlib", "numba", "numpy", "pandas", "triton", *sys.stdlib_module_names}
 FOLDED = re.compile(r"<details>.*?</details>", re.DOTALL)
 
 

@@ -35,7 +35,8 @@ def test_it_is_right_with_no_findings(exercise, launcher):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", FAMILIES)
 def test_each_rung_is_faster_and_the_last_draws_no_advice(name):
-    replays = [run_reference(rung, *timed_arrays(name)) for rung in FAMILIES[name].LADDER]
+    device = timed_exercise(name).device
+    replays = [run_reference(rung, *timed_arrays(name), device=device) for rung in FAMILIES[name].LADDER]
     assert all(slower.seconds > faster.seconds for slower, faster in itertools.pairwise(replays))
     assert not any(launch.advice for launch in replays[-1].launches)
 

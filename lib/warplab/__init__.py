@@ -13,6 +13,7 @@ _HOMES = {
     "progress": "warplab.views.progress",
     "ptx": "warplab.frontends.modules",
     "solution": "warplab.views.solutions",
+    "to_device": "warplab.frontends.numba.tensors",
     "use": "warplab.frontends.selection",
 }
 __all__ = list(_HOMES)

@@ -24,13 +24,32 @@ def _is_ordering(node):
     return isinstance(node, ast.Compare) and type(node.ops[-1]) in _ORDERINGS
 
 
+def _shifted(test):
+    return ast.unparse(ast.Compare(test.left, [*test.ops[:-1], _ORDERINGS[type(test.ops[-1])]()], test.comparators))
+
+
 def _guard_edits(node):
     leaves = isinstance(node, ast.If) and isinstance(node.body[-1], ast.Return | ast.Continue | ast.Break)
     for test in filter(_is_ordering, ast.walk(node.test)):
         if not isinstance(node, ast.While):
             yield GUARD, test, str(not leaves)
-        shifted = ast.Compare(test.left, [*test.ops[:-1], _ORDERINGS[type(test.ops[-1])]()], test.comparators)
-        yield OFF_BY_ONE, test, ast.unparse(shifted)
+        yield OFF_BY_ONE, test, _shifted(test)
+
+
+def _triton_edits(call):
+    name, keywords = call.func.attr, {keyword.arg: keyword.value for keyword in call.keywords}
+    if "mask" in keywords:
+        kept = [keyword for keyword in call.keywords if keyword.arg not in ("mask", "other")]
+        yield GUARD, call, ast.unparse(ast.Call(call.func, call.args, kept))
+    if "other" in keywords:
+        yield SWAP, keywords["other"], "1.0" if ast.unparse(keywords["other"]) in ("0", "0.0") else "0.0"
+    if name == "where":
+        yield GUARD, call, f"({ast.unparse(call.args[1])})"
+    if name == "atomic_add":
+        kept = [keyword for keyword in call.keywords if keyword.arg == "mask"]
+        yield ATOMIC, call, ast.unparse(ast.Call(ast.Name("tl.store"), call.args, kept))
+    if name == "program_id":
+        yield OFF_BY_ONE, call, f"({ast.unparse(call)} + 1)"
 
 
 def _kernel_edits(node):
@@ -47,6 +66,10 @@ def _kernel_edits(node):
         case ast.Assign([target], ast.Call(ast.Attribute(ast.Attribute(attr="atomic"), "add"), [array, index, value])):
             element = ast.unparse(ast.Subscript(array, index))
             yield ATOMIC, node, f"{ast.unparse(target)} = {element}; {element} += {ast.unparse(value)}"
+        case ast.Call(ast.Attribute(ast.Name("tl"))):
+            yield from _triton_edits(node)
+        case ast.Subscript(_, ast.Tuple([*parts])) if any(isinstance(part, ast.Slice) for part in parts):
+            pass  # rows[:, None]: a swap would mostly fail to compile
         case ast.Subscript(ast.Name(array), ast.Tuple([*before, first, second])):
             yield SWAP, node, f"{array}[{', '.join(map(ast.unparse, [*before, second, first]))}]"
         case ast.Subscript(ast.Name(array), index) if not isinstance(index, ast.Slice | ast.Constant | ast.Tuple):
@@ -72,6 +95,8 @@ def _python_edits(source):
         if isinstance(outer, ast.FunctionDef) and any("jit" in ast.unparse(item) for item in outer.decorator_list):
             for kind, node, text in itertools.chain.from_iterable(map(_kernel_edits, ast.walk(outer))):
                 yield kind, span(node), text
+            if any("triton" in ast.unparse(item) for item in outer.decorator_list):  # masks stand in no `if`
+                yield from ((OFF_BY_ONE, span(test), _shifted(test)) for test in filter(_is_ordering, ast.walk(outer)))
         elif isinstance(outer, ast.Constant) and "__global__" in str(outer.value):
             yield from _cuda_edits(source, *span(outer))
 

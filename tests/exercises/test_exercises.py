@@ -82,7 +82,7 @@ def assert_refused(exercise, mutants, folder):
         if verdict.score == 1:
             faults.append(f"'{mutant.name}' earns full marks")
         elif verdict.outcome in ("unsupported", "not attempted") or re.search(
-            "(cannot|does not) compile", as_text(verdict)
+            "(cannot|does not) compile|do not broadcast", as_text(verdict)
         ):
             faults.append(f"'{mutant.name}' shows nothing, as it did not run: {as_text(verdict)}")
     assert not faults, "\n".join([*faults, "Add a case that catches it, or list it: see docs/writing-lessons.md."])

@@ -17,6 +17,7 @@ class Outline(Struct, frozen=True):
     kind: Literal["kernel", "number", "choice"]
     cases: tuple[tuple[tuple[int, ...], dict[str, tuple[int, ...]]], ...] = ()  # sizes, and each argument's shape
     dtypes: dict[str, str] = {}
+    device: str = "t4"
 
 
 class Step(Struct, frozen=True):

@@ -22,8 +22,9 @@ from traitlets.config import Config
 import warplab
 from warplab.exercises import plan
 from warplab.exercises.exercise import ChoiceExercise, Exercise, KernelExercise, NumberExercise
-from warplab.exercises.recording import GRADING_DEVICE, describe_failure, record_answer
+from warplab.exercises.recording import describe_failure, record_answer
 from warplab.frontends.selection import virtual_gpu
+from warplab.gpu.devices import DEVICES
 from warplab_grader.running import stand_ins
 from warplab_grader.running.protocol import (
     MAX_OUTPUTS,
@@ -49,7 +50,14 @@ def _exercise(outline: Outline) -> Exercise:
         return ChoiceExercise(outline.name, None, "", "", {})
     shapes = dict(outline.cases)
     return KernelExercise(
-        outline.name, None, lambda *sizes: shapes[sizes], _withheld, _withheld, tuple(shapes), dtypes=outline.dtypes
+        outline.name,
+        None,
+        lambda *sizes: shapes[sizes],
+        _withheld,
+        _withheld,
+        tuple(shapes),
+        dtypes=outline.dtypes,
+        device=outline.device,
     )
 
 
@@ -129,7 +137,7 @@ def main() -> None:
         script = msgspec.json.decode(Path(SCRIPT_FILE).read_bytes(), type=Script)
         os.remove(SCRIPT_FILE)
         os.environ.update(NBGRADER_EXECUTION="autograde", MPLBACKEND="module://matplotlib_inline.backend_inline")
-        virtual_gpu(GRADING_DEVICE).pinned = True
+        virtual_gpu(DEVICES["t4"]).pinned = True
         stand_ins.install()
         notebook = _Notebook(script)
         # Last, so that a file of the student's named numpy.py costs them nothing.

@@ -24,7 +24,8 @@ def outline_of(exercise: Exercise) -> Outline:
     if not isinstance(exercise, KernelExercise):
         return Outline(exercise.name, "choice" if isinstance(exercise, ChoiceExercise) else "number")
     cases = tuple((sizes, exercise.shapes(*sizes)) for sizes in exercise.all_cases(grading=True))
-    return Outline(exercise.name, "kernel", cases, {name: exercise.dtype(name).str for name in exercise.dtypes})
+    dtypes = {name: exercise.dtype(name).str for name in exercise.dtypes}
+    return Outline(exercise.name, "kernel", cases, dtypes, exercise.device)
 
 
 def _engine_cache() -> dict[str, bytes]:

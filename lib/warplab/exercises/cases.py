@@ -9,11 +9,11 @@ from warplab.exercises import plan
 from warplab.exercises.differences import describe_difference
 from warplab.exercises.exercise import Arrays, KernelExercise, Sizes
 from warplab.exercises.plan import BadSubmission, Plan, Submission
-from warplab.exercises.recording import GRADING_DEVICE
 from warplab.exercises.replay import Replay
 from warplab.exercises.rules import Trial, no_host_values
 from warplab.exercises.verdict import Failed
 from warplab.findings.finding import digest
+from warplab.gpu.devices import device_named
 from warplab.gpu.launch import Code
 from warplab.gpu.loading.program import link
 from warplab.gpu.memory import BadAddress, OutOfMemory
@@ -24,6 +24,7 @@ from warplab.runtime.launcher import Allowance, TooMuchWork
 MEMORY_BYTES = 2**29
 
 _PRINTED_LINES_SHOWN = 10
+_TF32_ERROR = 2**-7  # of the largest result: a few times what two factors lose, for sums that cancel
 _COMPILERS_OWN_BYTES = 2**11  # a module's variables hold this much unasked: math tables, texts to print
 
 
@@ -94,6 +95,20 @@ def _trial(recorded: Plan, submission: Submission, replay: Replay) -> Trial:
     )
 
 
+def _tf32_rounding(replay: Replay, actual: np.ndarray, expected: np.ndarray, tolerance: np.ndarray) -> list[str]:
+    """Says so, if that would account for all of the difference."""
+    codes = [launch.analysis.code for launch in replay.launches if launch.analysis]
+    rounding = [code for code in codes if any(".tf32.tf32" in text for text in code.ptx)]
+    if not rounding or not (abs(actual - expected) <= tolerance + _TF32_ERROR * abs(expected).max()).all():
+        return []
+    remedy = 'pass input_precision="ieee" to tl.dot, or "tf32x3".' if rounding[0].hides_threads else "use fma."
+    return [
+        f"This looks like TF32 rounding alone, not like a mistake in the indices. {rounding[0].name} multiplies "
+        "float32 values on tensor cores, which keep only 10 of the 23 bits of each. This task asks for more."
+        f"\nTry: {remedy}"
+    ]
+
+
 def _check_results(
     exercise: KernelExercise, sizes: Sizes, replay: Replay, arrays: Arrays, placeholder: str, hides_values: bool
 ) -> None:
@@ -114,12 +129,11 @@ def _check_results(
             f"A bare `{output_name} = ...` only gives the name to something else."
         )
     actual = replay.values(len(inputs), output)
-    if problem := describe_difference(
-        output_name, actual, unwritten, *expectation(exercise, inputs, output), hides_values
-    ):
+    expected, tolerance = expectation(exercise, inputs, output)
+    if problem := describe_difference(output_name, actual, unwritten, expected, tolerance, hides_values):
         printed = "".join(launch.printed for launch in replay.launches).splitlines()[:_PRINTED_LINES_SHOWN]
         shown = ["\n  ".join(["Your kernel printed:", *printed])[:2000]] if printed and not hides_values else []
-        raise Failed(problem, *digest(replay.findings), *shown)
+        raise Failed(problem, *_tf32_rounding(replay, actual, expected, tolerance), *digest(replay.findings), *shown)
 
 
 def try_case(exercise: KernelExercise, sizes: Sizes, submission: Submission, secret: str, hides_values: bool) -> Replay:
@@ -131,7 +145,7 @@ def try_case(exercise: KernelExercise, sizes: Sizes, submission: Submission, sec
         raise Failed.because(recorded.failure)
     *inputs, output = arrays = arguments(exercise, sizes, secret)
     allowance = Allowance(exercise.instructions_per_thread, exercise.warp_instructions)
-    replay = Replay(GRADING_DEVICE, allowance, capacity=MEMORY_BYTES)
+    replay = Replay(device_named(exercise.device), allowance, capacity=MEMORY_BYTES)
     for array in inputs:
         replay.add_array(array)
     replay.add_array(output, is_set=False)

@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from warplab.gpu.devices import device_named
+
 if TYPE_CHECKING:
     from warplab.exercises.rules import Rule
     from warplab.runtime.report import LaunchReport
@@ -70,10 +72,12 @@ class KernelExercise:
     # Far more than any honest answer needs for one case.
     instructions_per_thread: int = 2**24
     warp_instructions: int = 2**28
+    device: str = "t4"  # the virtual one that it is compiled for and judged on
 
     def __post_init__(self) -> None:
         if not self.cases:
             raise ValueError("An exercise needs at least one case.")
+        device_named(self.device)
         if unknown := set(self.dtypes) - set(self.shapes(*self.cases[0])):
             raise ValueError(f"`dtypes` names {min(unknown)!r}, which is not among the arguments in `shapes`.")
 

@@ -39,6 +39,7 @@ class Exercise:
     speed_ratio: float = 1.5
     speed_hint: str = "look at warplab.profile, to see what limits your kernel."
     correct_score: float = 0.6
+    device: str = "t4"
 
 
 @dataclass(frozen=True)
@@ -87,6 +88,7 @@ def _kernel_exercise(name: str, names: dict[str, Any]) -> KernelExercise:
         tuple(map(_sizes, given.grading_cases)),
         speed,
         {argument: np.dtype(dtype) for argument, dtype in given.dtypes.items()},
+        device=given.device,
     )
 
 

@@ -1,19 +1,22 @@
 """The backend that runs nothing, and writes a plan."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NoReturn
 
 import numpy as np
 
 from warplab.exercises import plan
+from warplab.exercises.dry_run import DryRun
 from warplab.findings.finding import Finding
 from warplab.frontends.user_code import calling_step
 from warplab.gpu.devices import Device
 from warplab.gpu.launch import ArrayInfo, Code, Launch, Pointer
 from warplab.gpu.loading.program import link
+from warplab.gpu.memory import host_bytes
 from warplab.runtime.errors import Explained, KernelError
 from warplab.runtime.limits import check_geometry
+from warplab.runtime.report import LaunchReport
 from warplab.runtime.timeline import Timeline
 
 MAX_CONSTANT_BYTES = 4 * 2**20  # copied from the host, in one call
@@ -32,12 +35,16 @@ class Recorder:
     def __init__(self, device: Device) -> None:
         self.device, self.timeline = device, Timeline()
         self.codes: list[Code] = []
+        self.copies_host_memory = False  # for a profile; a judged plan may not depend on what the host holds
+        self._dry_run: DryRun | None = None
         self.begin()
 
     def begin(self) -> None:
         self.steps: list[plan.Step] = []
         self.refusal: Refusal | None = None  # kept, in case the function catches it
         self._buffers: dict[int, int] = {}
+        self._sizes: dict[int, int] = {}  # by buffer
+        self._copies: dict[tuple[int, int], tuple[int, bytes]] = {}  # of host memory: the address, and what it held
         self._modules: dict[int, int] = {}
         self._constant_bytes = 0
 
@@ -48,14 +55,17 @@ class Recorder:
         raise self.refusal
 
     def _add(self, step: plan.Step) -> None:
+        if self._dry_run:
+            return
         if len(self.steps) >= plan.MAX_STEPS:
             what = f"Your function makes more than {plan.MAX_STEPS:,} launches, copies and allocations."
             self.refuse(what, "do the loop inside a kernel, or across its threads.")
         self.steps.append(step)
 
-    def new_buffer(self) -> int:
+    def new_buffer(self, size: int) -> int:
         window = next(_windows)
         self._buffers[window] = len(self._buffers)
+        self._sizes[self._buffers[window]] = size
         return (window << _WINDOW_BITS) + 2 ** (_WINDOW_BITS - 1)
 
     def _place(self, address: int, array: ArrayInfo | None = None) -> plan.Place:
@@ -74,14 +84,23 @@ class Recorder:
 
     def allocate(self, size: int) -> int:
         self._add(plan.Allocate(size))
-        return self.new_buffer()
+        return self.new_buffer(size)
 
     def map_host_memory(self, pointer: int, size: int) -> int:
-        self.refuse("Your function shares memory between the host and the GPU.", "use cuda.device_array.")
+        if not self.copies_host_memory:
+            what = "Your function shares memory between the host and the GPU, as a torch tensor on the CPU does."
+            self.refuse(what, "make scratch arrays with cuda.device_array.")
+        (address, before), data = self._copies.get((pointer, size), (0, b"")), host_bytes(pointer, size).tobytes()
+        address = address or self.allocate(size)
+        if data != before:
+            self._add(plan.Write(self._place(address), data))
+        self._copies[pointer, size] = address, data
+        return address
 
     def free(self, address: int) -> None:
-        if address >> _WINDOW_BITS in self._buffers and len(self.steps) < plan.MAX_STEPS:
-            self.steps.append(plan.Free(self._buffers[address >> _WINDOW_BITS]))
+        is_copy = any(address == copy for copy, _ in self._copies.values())  # a later launch may want it again
+        if address >> _WINDOW_BITS in self._buffers and len(self.steps) < plan.MAX_STEPS and not is_copy:
+            self._add(plan.Free(self._buffers[address >> _WINDOW_BITS]))
 
     def free_and_total_bytes(self) -> tuple[int, int]:
         return self.device.memory_bytes, self.device.memory_bytes
@@ -112,10 +131,20 @@ class Recorder:
 
     def variable(self, code: Code, module: int, name: str) -> tuple[int, int]:
         self._add(plan.FindVariable(*self._numbers(code, module), name))
-        return self.new_buffer(), link(code.ptx).variables[name].size
+        size = link(code.ptx).variables[name].size
+        return self.new_buffer(size), size
 
     def unload(self, module: int) -> None:
         """A plan's modules last as long as its replay."""
+
+    def benchmark(self, call: Callable[[], object]) -> tuple[float, list[LaunchReport]]:
+        """Nothing of it enters the plan."""
+        before = self._dry_run, dict(self._buffers), dict(self._copies), self._constant_bytes
+        self._dry_run = dry_run = DryRun(self.device, self._sizes)
+        try:
+            return self.timeline.seconds_of(call), dry_run.launches
+        finally:
+            self._dry_run, self._buffers, self._copies, self._constant_bytes = before
 
     def launch(self, launch: Launch, stream: int = 0, findings: Sequence[Finding] = ()) -> None:
         if errors := [finding for finding in findings if finding.severity == "error"]:
@@ -125,4 +154,7 @@ class Recorder:
             (self._place(item.address, item.array) if item.address else bytes(8)) if isinstance(item, Pointer) else item
             for item in launch.arguments
         )
-        self._add(plan.Run(*self._numbers(launch.code, launch.module), launch.geometry, arguments))
+        if self._dry_run:
+            self.timeline.add(stream, "kernel", self._dry_run.seconds_of(launch, arguments))
+        else:
+            self._add(plan.Run(*self._numbers(launch.code, launch.module), launch.geometry, arguments))

@@ -1,6 +1,7 @@
 """Calls a host function on arrays that have shapes but no values, and keeps the plan."""
 
 import inspect
+import math
 import numbers
 import traceback
 import warnings
@@ -15,12 +16,11 @@ from warplab.exercises.exercise import ChoiceExercise, Exercise, KernelExercise,
 from warplab.exercises.plan import MAX_MESSAGE, Failure, Plan, Submission
 from warplab.exercises.recorder import Recorder, Refusal
 from warplab.frontends.numba import session
+from warplab.frontends.triton import session as triton_session
 from warplab.frontends.user_code import is_user_file, without_colour
-from warplab.gpu.devices import DEVICES, Device
+from warplab.gpu.devices import Device, device_named
 from warplab.ptx.errors import UnsupportedPtx
-from warplab.runtime.errors import Explained
-
-GRADING_DEVICE = DEVICES["t4"]
+from warplab.runtime.errors import Explained, Unfinished
 
 
 @dataclass(frozen=True)
@@ -29,30 +29,36 @@ class StandIn:
     dtype: np.dtype
     order: str = "C"
 
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
 
 class Recording:
     def __init__(self, device: Device, allow_library: bool) -> None:
         self.recorder, self.placeholder = Recorder(device), ""
         self._allow_library = allow_library
+        self.triton = triton_session.Afresh(self.inspect_kernel)
 
-    def inspect_kernel(self, function: Any, captured_arrays: Any) -> None:
+    def inspect_kernel(self, function: Any, captured_arrays: Any = ()) -> None:
         if captured_arrays:
             what = f"The kernel {function.__name__} uses a device array that is not one of its arguments."
             self.recorder.refuse(what, "pass the array to the kernel.")
         if not self._allow_library and (function.__module__ or "").startswith("warplab.kernels"):
             self.recorder.refuse("Your function launches one of the course's own kernels.", "write your own.")
         if "NotImplementedError" in function.__code__.co_names:
-            self.placeholder = f"Replace `raise NotImplementedError()` in {function.__name__} with your code."
+            self.placeholder = str(Unfinished(function.__name__))
 
     def plan(self, function: Callable[..., Any], arguments: Sequence[Any], sizes: Sizes = ()) -> Plan:
         """Each distinct StandIn among the arguments becomes a buffer, in order."""
         self.recorder.begin()
         stand_ins = {id(item): item for item in arguments if isinstance(item, StandIn)}
         arrays = {
-            key: session.array_at(self.recorder.new_buffer(), item.shape, item.dtype, item.order)
+            key: session.array_at(self.recorder.new_buffer(item.nbytes), item.shape, item.dtype, item.order)
             for key, item in stand_ins.items()
         }
         function(*(arrays.get(id(item), item) for item in arguments))
+        self.triton.settled = True
         if self.recorder.refusal:
             raise self.recorder.refusal
         return Plan(sizes, tuple(self.recorder.steps))
@@ -64,6 +70,7 @@ def recording(device: Device, allow_library: bool) -> Iterator[Recording]:
     with (
         session.attached(current.recorder),
         session.compiling_afresh(current.inspect_kernel),
+        triton_session.compiling_afresh(current.triton),
         warnings.catch_warnings(),
     ):
         # Stock nbgrader gives no marks to a cell that warned, and the verdict says what matters.
@@ -76,13 +83,16 @@ def describe_failure(error: BaseException) -> Failure:
         return Failure("refused" if isinstance(error, Refusal) else "unsupported", str(error)[:MAX_MESSAGE])
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if is_user_file(frame.filename)]
     if isinstance(error, NotImplementedError) and frames and not error.args:
-        return Failure("unfinished", f"Replace `raise NotImplementedError()` in {frames[-1].name} with your code.")
+        error = Unfinished(frames[-1].name)
+    if isinstance(error, Unfinished):
+        return Failure("unfinished", str(error))
     text = getattr(error, "plain_words", None) or without_colour(str(error)).strip()
     place = f"\n  line {frames[-1].lineno}  {frames[-1].line}" if frames else ""
     if hasattr(error, "plain_words") or isinstance(error, Explained):
         text += "" if "\n  " in text else place
     else:
-        hint = "\nTry: put @cuda.jit above the kernel." if text == "'function' object is not subscriptable" else ""
+        is_plain = text == "'function' object is not subscriptable"
+        hint = "\nTry: put @cuda.jit above the kernel, or @triton.jit." * is_plain
         text = f"Your code raised {type(error).__name__}.{place}\n{text}{hint}"
     return Failure("raised", text[:MAX_MESSAGE].encode(errors="replace").decode())
 
@@ -108,14 +118,19 @@ def _signature_problem(exercise: KernelExercise, answer: Any) -> str | None:
 def record_cases(
     exercise: KernelExercise, answer: Any, cases: Sequence[Sizes], allow_library: bool = False
 ) -> Submission:
+    def plan_for(sizes: Sizes) -> Plan:
+        stand_ins = [StandIn(shape, exercise.dtype(name)) for name, shape in exercise.shapes(*sizes).items()]
+        try:
+            return current.plan(answer, stand_ins, sizes)
+        except (Exception, SystemExit) as error:
+            return Plan(sizes, failure=describe_failure(current.recorder.refusal or error))
+
     plans = []
-    with recording(GRADING_DEVICE, allow_library) as current:
-        for sizes in cases:
-            stand_ins = [StandIn(shape, exercise.dtype(name)) for name, shape in exercise.shapes(*sizes).items()]
-            try:
-                plans.append(current.plan(answer, stand_ins, sizes))
-            except (Exception, SystemExit) as error:
-                plans.append(Plan(sizes, failure=describe_failure(current.recorder.refusal or error)))
+    with recording(device_named(exercise.device), allow_library) as current:
+        last = plan_for(cases[-1])  # first, since an autotuner keeps what it chooses there for the other shapes
+        for position, sizes in enumerate(cases, 1):
+            plans.append(plan_for(sizes) if position < len(cases) else last)
+            if plans[-1].failure:
                 break
     return Submission(1, exercise.name, None, tuple(current.recorder.codes), tuple(plans), None, current.placeholder)
 

@@ -1,4 +1,4 @@
-"""Runs a reference kernel on the grading device: for a speed level, or for a number that students predict."""
+"""Runs a reference kernel on a virtual device: for a speed level, or for a number that students predict."""
 
 from __future__ import annotations
 
@@ -8,25 +8,26 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from warplab.exercises.exercise import Reference
+from warplab.gpu.devices import device_named
 
 if TYPE_CHECKING:
     from warplab.exercises.replay import Replay
 
 
-def run_reference(reference: Reference, *arrays: np.ndarray) -> Replay:
+def run_reference(reference: Reference, *arrays: np.ndarray, device: str = "t4") -> Replay:
     """Compiled here and now, so that a change of compiler moves it together with the answer.
 
     The result has the `.launches` and their modelled `.seconds`.
     """
     # The catalog imports this file, and listing the exercises should not wait for the compilers.
-    from warplab.exercises.recording import GRADING_DEVICE, StandIn, recording
+    from warplab.exercises.recording import StandIn, recording
     from warplab.exercises.replay import Replay
     from warplab.runtime.launcher import Allowance
 
     launcher = pkgutil.resolve_name(f"warplab.kernels.{reference}") if isinstance(reference, str) else reference
-    with recording(GRADING_DEVICE, allow_library=True) as current:
+    with recording(device_named(device), allow_library=True) as current:
         plan = current.plan(launcher, [StandIn(array.shape, array.dtype) for array in arrays])
-    replay = Replay(GRADING_DEVICE, Allowance(), checks=False)
+    replay = Replay(device_named(device), Allowance(), checks=False)
     for array in arrays:
         replay.add_array(np.ascontiguousarray(array))
     replay.run(plan.steps, current.recorder.codes)

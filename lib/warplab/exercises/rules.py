@@ -77,6 +77,15 @@ def in_cuda_c(trial: Trial) -> str | None:
     return None
 
 
+def in_triton(trial: Trial) -> str | None:
+    if others := [code.name for code in trial.codes if code.language != "triton"]:
+        return (
+            f"The kernel {others[0]} is not written in Triton, as the task asks.\n"
+            "Try: launch only @triton.jit kernels. `array[:] = 0` launches one of Numba's; `array.zero_()` does not."
+        )
+    return None
+
+
 uses_shared_memory = require(
     lambda trial: trial.total("shared_requests"),
     "The task asks for shared memory, and your kernels use none.\n"

@@ -5,9 +5,9 @@ import functools
 
 from warplab.exercises.cases import arguments, describe_case
 from warplab.exercises.exercise import KernelExercise, Level, Reference
-from warplab.exercises.recording import GRADING_DEVICE
 from warplab.exercises.references import run_reference
 from warplab.exercises.replay import Replay
+from warplab.gpu.devices import device_named
 from warplab.perf.model import format_seconds
 
 
@@ -16,7 +16,7 @@ def reference_seconds(exercise: KernelExercise, reference: Reference | float) ->
     assert exercise.speed
     if isinstance(reference, int | float):
         return reference
-    return run_reference(reference, *arguments(exercise, exercise.speed.sizes, "")).seconds
+    return run_reference(reference, *arguments(exercise, exercise.speed.sizes, ""), device=exercise.device).seconds
 
 
 def time_limit(exercise: KernelExercise, level: Level) -> float:
@@ -40,9 +40,11 @@ def mark_speed(exercise: KernelExercise, timed: Replay) -> tuple[float, list[str
     # Each reference takes seconds to compile and run. Bisecting runs only those on either side of the answer.
     earned = bisect.bisect_left(levels, True, key=misses)
     reasons = [
-        f"Modelled time on a {GRADING_DEVICE.title}: {format_seconds(timed.seconds)} for "
+        f"Modelled time on a virtual {device_named(exercise.device).title}: {format_seconds(timed.seconds)} for "
         f"{describe_case(exercise, exercise.speed.sizes)}. Limited by: {slowest.bound}."
     ]
+    if slowest.analysis and (settings := slowest.analysis.code.settings):
+        reasons[0] += f" {slowest.kernel} was compiled for {settings}."
     if earned:
         level = levels[earned - 1]
         reasons.append(f'That earns the speed level "{level.name}", which {_needs(exercise, level)}.')

@@ -2,6 +2,7 @@
 
 import functools
 import importlib.metadata
+import importlib.util
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal
@@ -31,7 +32,8 @@ class Failed(Exception):
 def versions() -> dict[str, str]:
     from warplab.frontends import nvrtc  # slow to import, and showing progress has no need of it
 
-    packages = {name: importlib.metadata.version(name) for name in ("warplab", "numba", "numba-cuda")}
+    names = ["warplab", "numba", "numba-cuda", *["triton"] * bool(importlib.util.find_spec("triton"))]
+    packages = {name: importlib.metadata.version(name) for name in names}
     return packages | {"cuda": ".".join(map(str, nvrtc.version()))}
 
 

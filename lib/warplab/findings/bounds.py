@@ -11,8 +11,6 @@ from warplab.gpu.execution import Burst
 from warplab.gpu.launch import IndexSite
 from warplab.ptx.syntax import Number, Vector
 
-_GUARD = "guard this access, so that only threads whose index is inside the array make it."
-
 
 class AddressObserver(Observer):
     def observe(self, burst: Burst) -> None:
@@ -37,7 +35,9 @@ class AddressObserver(Observer):
         element = scene.element(event["region"], offset, pc)
         if not 0 <= offset <= int(region["size"] - op["width"]):
             explanation = f"The array's shape is {element.shape}."
-            return Finding("out_of_bounds", f"Out of bounds on {element} {where}", steps, explanation, _GUARD)
+            return Finding(
+                "out_of_bounds", f"Out of bounds on {element} {where}", steps, explanation, scene.words["guard"]
+            )
         if op["flags"] & WRITES and region["space"] in (addresses.CONST, addresses.PARAM):
             explanation, remedy = "A kernel can only read this memory.", "pass a device array as an argument."
             return Finding("out_of_bounds", f"Write to {element} {where}", steps, explanation, remedy)
@@ -47,7 +47,7 @@ class AddressObserver(Observer):
             steps,
             f"An access of {op['width']} bytes needs an address that is a multiple of {op['width']}; "
             f"this one is {address % int(op['width'])} past.",
-            "start wide accesses at a multiple of their size, or access one element at a time.",
+            scene.words["align"],
         )
 
 
@@ -80,4 +80,4 @@ class IndexObserver(Observer):
         limits = f"must be from 0 to {shape[axis] - 1}" if shape[axis] else "has no valid value"
         which = f"its index on axis {axis}" if len(shape) > 1 else "its index"
         explanation = f"`{site.array}` has shape {shape}, so {which} {limits}."
-        return Finding("out_of_bounds", f"Out of bounds on {element} {where}", steps, explanation, _GUARD)
+        return Finding("out_of_bounds", f"Out of bounds on {element} {where}", steps, explanation, scene.words["guard"])

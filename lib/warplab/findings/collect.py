@@ -8,10 +8,11 @@ from warplab.findings.finding import Finding
 from warplab.findings.observer import Observer
 from warplab.findings.races import RaceObserver
 from warplab.findings.stops import StopObserver
+from warplab.findings.unfilled import UnfilledObserver
 from warplab.findings.unset import UnsetObserver
 
 ALWAYS: tuple[type[Observer], ...] = (StopObserver, AddressObserver)  # a GPU would not hide these either
-CHECKS: tuple[type[Observer], ...] = (*ALWAYS, RaceObserver, UnsetObserver, BarrierObserver)
+CHECKS: tuple[type[Observer], ...] = (*ALWAYS, RaceObserver, UnsetObserver, BarrierObserver, UnfilledObserver)
 REHEARSAL: tuple[type[Observer], ...] = (IndexObserver,)
 
 # A finding of the first kind on a line is usually the cause of any of the others on that line.

@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 _SPEED_ADVICE = ("float64", "uncoalesced", "bank_conflict", "divergence", "low_occupancy")
-ADVICE = frozenset({"stale_global", "exit_before_barrier", "negative_index", *_SPEED_ADVICE})
+_TRITON_ADVICE = ("unfilled_load", "tuning_accumulates")
+ADVICE = frozenset({"stale_global", "exit_before_barrier", "negative_index", *_TRITON_ADVICE, *_SPEED_ADVICE})
 _MESSAGES_SHOWN = 3
 
 

@@ -42,7 +42,26 @@ def _missing_barrier(scene: Scene, upper_pc: int, lower_pc: int) -> Diagnosis:
     return explanation, f"{barrier} between lines {first} and {last}."
 
 
+def _among_programs(scene: Scene, earlier: Access, later: Access) -> Diagnosis:
+    verbs = {scene.verb(access.pc) for access in (earlier, later)}
+    if earlier.block == later.block and _line(scene, earlier.pc) == _line(scene, later.pc):
+        explanation = "Two of the block's pointers are the same, and either value may be stored last."
+        return explanation, "check the offsets, the strides and the mask: each element needs a place of its own."
+    if earlier.block == later.block:
+        explanation = "Different threads of the program run these two lines for this element, in no fixed order."
+        return explanation, f"keep the values in a variable, or put {scene.words['barrier']} between the lines."
+    explanation = "Programs run at the same time and in any order, so either may come first."
+    if "updates" in verbs:
+        return f"{explanation} An atomic is safe only against other atomics.", _TWO_LAUNCHES
+    return explanation, (
+        "give each element to one program: check that the offsets use tl.program_id, and that the mask covers every "
+        "axis. To add up what several programs find, use tl.atomic_add or a second launch."
+    )
+
+
 def diagnose(scene: Scene, earlier: Access, later: Access, in_shared: bool) -> Diagnosis:
+    if scene.code.hides_threads:
+        return _among_programs(scene, earlier, later)
     words, pcs = scene.words, sorted((earlier.pc, later.pc), key=lambda pc: _line(scene, pc))
     by_verb = {scene.verb(pc): pc for pc in pcs}
     one_line, apart = _line(scene, pcs[0]) == _line(scene, pcs[1]), earlier.block != later.block

@@ -27,6 +27,7 @@ PLANES = 5
 _WRITE, _READS, _ATOMICS = 0, 1, 3  # the reads and the atomics take two planes each
 
 SCANNED, NEEDS_SHADOW, FULL = range(3)
+UNWATCHED = 2  # as a shadow's `read_only`: not even writes are looked at
 MAX_CONFLICTS_PER_EVENT = 32 * 16 * PLANES
 
 SCAN = struct(
@@ -173,6 +174,8 @@ def _scan_event(scan: Record, event: Record) -> int:
         index = scan.region_count + event.slot * scan.shared_count + event.region - FIRST_SHARED_REGION
         floor = 0  # what earlier blocks left in this slot does not count
     shadow = _shadow_at(scan.shadows, index)
+    if shadow.read_only == UNWATCHED:
+        return SCANNED
     if op.flags & WRITES:
         shadow.busy_phase, shadow.read_only = horizon + 1, 0
     elif shadow.read_only or (region.space == SHARED and _is_quiet(scan, shadow, event, horizon + 1)):

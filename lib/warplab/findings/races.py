@@ -12,6 +12,7 @@ from warplab.findings.race_remedies import diagnose
 from warplab.findings.read_only import read_only_regions
 from warplab.findings.scene import Scene
 from warplab.gpu.addresses import FIRST_SHARED_REGION, SHARED
+from warplab.gpu.core.layout import WRITES
 from warplab.gpu.core.native import address_of, sparse_zeros
 from warplab.gpu.execution import Burst
 
@@ -27,6 +28,8 @@ class RaceObserver(Observer):
         self._ordering = Ordering(execution.ops, range(FIRST_SHARED_REGION, FIRST_SHARED_REGION + shared_count))
         self._shadows = np.zeros(execution.regions.size + execution.slot_limit * shared_count, race_scan.SHADOW)
         self._shadows["read_only"][: execution.regions.size] = read_only_regions(execution)
+        if scene.code.hides_threads:  # shared memory is the compiler's
+            self._shadows["read_only"][execution.regions.size :] = race_scan.UNWATCHED
         self._cells: dict[int, np.ndarray] = {}
         self._conflicts = np.empty(_CONFLICTS_PER_SCAN + race_scan.MAX_CONFLICTS_PER_EVENT + 1, race_scan.CONFLICT)
         self._thread_shift = execution.ops.size.bit_length()
@@ -60,11 +63,20 @@ class RaceObserver(Observer):
                     slot = int(events["slot"][position])
                     racing[row] = not self._ordering.orders(self._unpack(earlier), self._unpack(later), slot)
                 conflicts = conflicts[racing]
+            if conflicts.size and self.scene.code.hides_threads:
+                conflicts = conflicts[~self._are_spare_copies(conflicts)]
             if conflicts.size:
                 self._report(conflicts, events)
             if outcome == race_scan.NEEDS_SHADOW:
                 self._refine_shadow(int(events["region"][scan["position"]]))
         catch_up(events.size)
+
+    def _are_spare_copies(self, conflicts: np.ndarray) -> np.ndarray:
+        """A block that is smaller than its program is loaded by several threads, and stored back by only one."""
+        stamps = np.stack([conflicts["earlier"], conflicts["later"]])
+        in_one_program = np.equal(*stamps >> self._block_shift)
+        upper = (stamps % (1 << self._thread_shift)).min(axis=0)
+        return in_one_program & (self.scene.execution.ops["flags"][upper] & WRITES == 0)
 
     def _refine_shadow(self, region: int) -> None:
         """Cells are as large as the smallest element that has been accessed."""
@@ -96,6 +108,8 @@ class RaceObserver(Observer):
         scene, apart = self.scene, earlier.block != later.block
 
         def who(access: Access) -> str:
+            if scene.code.hides_threads:
+                return scene.block(access.block)
             return scene.thread(access.thread) + (f" of {scene.block(access.block)}" if apart else "")
 
         steps = tuple(scene.step(access.pc, f"{who(access)} {scene.verb(access.pc)}") for access in (earlier, later))

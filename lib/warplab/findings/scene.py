@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from warplab.findings.source_map import SourceMap
+from warplab.findings.words import WORDS
 from warplab.gpu import addresses
 from warplab.gpu.core.layout import READS, WRITES
 from warplab.gpu.execution import Execution
@@ -15,29 +16,6 @@ _KINDS = {
     addresses.LOCAL: "local array",
     addresses.CONST: "constant array",
     addresses.PARAM: "parameter",
-}
-_WORDS = {
-    "numba": {
-        "barrier": "cuda.syncthreads()",
-        "warp_barrier": "cuda.syncwarp()",
-        "atomic": "cuda.atomic.add",
-        "atomic_max": "cuda.atomic.max",
-        "fence": "cuda.threadfence()",
-    },
-    "cuda_c": {
-        "barrier": "__syncthreads()",
-        "warp_barrier": "__syncwarp()",
-        "atomic": "atomicAdd",
-        "atomic_max": "atomicMax",
-        "fence": "__threadfence()",
-    },
-    "ptx": {
-        "barrier": "bar.sync",
-        "warp_barrier": "bar.warp.sync",
-        "atomic": "atom.add",
-        "atomic_max": "atom.max",
-        "fence": "membar.gl",
-    },
 }
 
 
@@ -72,15 +50,15 @@ class Scene(SourceMap):
     def __init__(self, launch: Launch, execution: Execution, variables: dict[str, int]) -> None:
         super().__init__(launch.code, execution.program)
         self.geometry, self.execution = launch.geometry, execution
-        self.words = _WORDS[launch.code.language]
+        self.words = WORDS[launch.code.language]
         self._arguments = [item for item in launch.arguments if isinstance(item, Pointer)]
         self._variables = variables
 
     def thread(self, number: int) -> str:
-        return f"thread {_coordinates(int(number), self.geometry.block)}"
+        return "the program" if self.code.hides_threads else f"thread {_coordinates(int(number), self.geometry.block)}"
 
     def block(self, number: int) -> str:
-        return f"block {_coordinates(int(number), self.geometry.grid)}"
+        return f"{self.words['block']} {_coordinates(int(number), self.geometry.grid)}"
 
     def where(self, block: int) -> str:
         return f"in {self.code.name}, {self.block(block)}"

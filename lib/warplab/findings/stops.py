@@ -27,6 +27,7 @@ class StopObserver(Observer):
     def _describe(self, stop: Stop) -> Finding:
         scene = self.scene
         where, thread = scene.where(stop.block), scene.thread(stop.thread)
+        a_thread, a_block = scene.words["thread"], scene.words["block"]
         if stop.reason == "stuck":
             return Finding(
                 "deadlock",
@@ -40,9 +41,9 @@ class StopObserver(Observer):
                 "deadlock",
                 f"Deadlock {where}",
                 (scene.step(stop.pc, f"{thread} spins"),),
-                "It waits for a value that no running thread changes. "
-                f"At most {scene.execution.slot_limit:,} blocks of this launch run at once.",
-                "release every lock that is taken, and do not wait for a block that may not have started.",
+                f"It waits for a value that no running {a_thread} changes. "
+                f"At most {scene.execution.slot_limit:,} {a_block}s of this launch run at once.",
+                f"release every lock that is taken, and do not wait for a {a_block} that may not have started.",
             )
         if stop.reason == "runaway":
             return Finding(
@@ -50,7 +51,8 @@ class StopObserver(Observer):
                 f"Endless or very long loop {where}",
                 (scene.step(stop.pc, f"{thread} is still running"),),
                 f"It was stopped after {scene.execution.settings.budget:,} instructions.",
-                "check that the loop moves towards its end in every thread. If it does, spread it over more threads.",
+                f"check that the loop moves towards its end in every {a_thread}. "
+                f"If it does, spread it over more {a_thread}s.",
             )
         steps = (scene.step(stop.pc, f"{thread} stops"),)
         if stop.reason == "stack":

@@ -17,7 +17,6 @@ _GLOBAL = (
     "add up in a local variable and write the result once, or fill the array first. "
     "If this array should hold an input, check the order of the launch's arguments.",
 )
-_CLEAR_FIRST = "set the element in an earlier launch, before any atomic updates it. Does that launch cover it?"
 _IN_FLIGHT = " A copy by cp.async counts only once it has been waited for."
 
 
@@ -25,6 +24,9 @@ class UnsetObserver(Observer):
     def observe(self, burst: Burst) -> None:
         if burst.has(UNSET_USED):
             events = burst.of_kind(UNSET_USED)
+            if self.scene.code.hides_threads:  # the compiler answers for its own shuffles and shared memory
+                regions = events["detail"] >> addresses.OFFSET_BITS & (1 << addresses.REGION_BITS) - 1
+                events = events[regions >= addresses.FIRST_LARGE_REGION]
             self.tally(events, events["detail"] >> addresses.REGION_BITS + addresses.OFFSET_BITS, self._describe)
 
     def _use(self, pc: int) -> str:
@@ -48,7 +50,7 @@ class UnsetObserver(Observer):
             space = scene.execution.regions["space"][region]
             explanation, remedy = {addresses.SHARED: _SHARED, addresses.LOCAL: _LOCAL}.get(space, _GLOBAL)
             if space == addresses.GLOBAL and scene.verb(source_pc) == "updates":
-                remedy = _CLEAR_FIRST
+                remedy = scene.words["clear"]
             if space == addresses.SHARED and scene.execution.program.copies_asynchronously:
                 explanation += _IN_FLIGHT
         title = f"Unset value from {subject} {scene.where(event['block'])}"

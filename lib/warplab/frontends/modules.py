@@ -14,7 +14,7 @@ from warplab.frontends.numba.compile_errors import whole_dimensions
 from warplab.frontends.selection import current_device
 from warplab.gpu.launch import PTX_SOURCE, ArrayInfo, Code, Launch, Pointer
 from warplab.gpu.loading.program import link
-from warplab.perf.resources import resources_by_kernel
+from warplab.perf.resources import run_assembler
 from warplab.ptx.names import demangle
 from warplab.runtime.backend import Backend
 
@@ -94,7 +94,7 @@ class Module:
         if self._is_c:
             return nvrtc.compile_to_ptx(self._source, _C_FILE, target, expression=expression)
         link((self._source,))
-        resources_by_kernel(self._source, target)
+        run_assembler(self._source, target)
         return self._source, ""
 
     @staticmethod

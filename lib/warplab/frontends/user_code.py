@@ -10,7 +10,7 @@ from pathlib import Path
 
 from warplab.findings.finding import Step
 
-_LIBRARIES = ("numba", "numba_cuda", "numpy", "warplab", "warplab_grader")
+_LIBRARIES = ("numba", "numba_cuda", "numpy", "triton", "warplab", "warplab_grader")
 _STANDARD_LIBRARY = Path(inspect.__file__).parent
 _USER_FOLDERS_OF_LIBRARIES = re.compile(r"/(?:tests|warplab/kernels)/")
 

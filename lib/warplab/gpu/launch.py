@@ -9,6 +9,7 @@ from msgspec import Meta, Struct
 Long = Annotated[int, Meta(ge=-(2**62), le=2**62)]
 Size = Annotated[int, Meta(ge=0, le=2**62)]
 Dim3 = tuple[Size, Size, Size]
+Line = tuple[str, Size]  # of a source file
 Name = Annotated[str, Meta(max_length=200)]
 Texts = Annotated[tuple[str, ...], Meta(max_length=64)]
 
@@ -54,13 +55,20 @@ class IndexSite(Plain, frozen=True):
 class Code(Plain, frozen=True):
     name: Name
     entry: str
-    language: Literal["numba", "cuda_c", "ptx"]
+    language: Literal["numba", "cuda_c", "ptx", "triton"]
     ptx: Texts  # the kernel's module, then any that it links with
     indexed_ptx: Texts = ()  # the same with an index check at each site; it is only rehearsed
     index_sites: tuple[IndexSite, ...] = ()
     shared_arrays: dict[str, ArrayInfo] = {}  # by symbol
     sources: dict[str, dict[int, str]] = {}  # the user's lines, by file
     max_registers: Size = 0
+    settings: Name = ""  # the constants that Triton compiled it for
+    unfilled_loads: Annotated[tuple[tuple[Line, Line], ...], Meta(max_length=64)] = ()  # each with its reduction
+
+    @property
+    def hides_threads(self) -> bool:
+        """Whether the author wrote for whole blocks, and left threads and shared memory to the compiler."""
+        return self.language == "triton"
 
 
 class Pointer(Plain, frozen=True):

@@ -17,6 +17,21 @@ _LINES_SHOWN = 3
 _SPARE_SECTORS = 3.5  # in a request. Straddling a boundary, or the two rows of a 16-wide block, cost fewer
 _FEW_WARPS = 0.5  # occupancy
 _LARGER = "use blocks of 128 or 256 threads."
+_FLOAT32 = {
+    "numba": "write float32(0.5) for 0.5, and start a sum as float32(0). A Python float, a float32 mixed with an "
+    "integer, and `/` between integers all give float64.",
+    "cuda_c": "write 0.5f for 0.5, and use float variables and functions such as expf.",
+    "triton": "use tl.float32 in tl.zeros, tl.full and .to().",
+}
+_SCATTERED_THREADS = (
+    "The threads of a warp use places far apart, and memory moves a whole 32-byte sector for each.",
+    "let neighbouring threads use neighbouring elements, with threadIdx.x running along the last index. "
+    "Where reads and writes cannot both do that, pass the data through a tile in shared memory.",
+)
+_SCATTERED_BLOCK = (
+    "The elements of this block lie far apart, and memory moves a whole 32-byte sector for each.",
+    "make the block at least 32 bytes long on the axis whose stride is 1, and better 128.",
+)
 
 
 @dataclass(frozen=True)
@@ -58,10 +73,7 @@ def _float64(analysis: Analysis) -> Iterator[_Suspicion]:
             lambda _: "computes in float64",
             f"None of its arrays holds float64, which the {device.title} computes "
             f"{device.float32_lanes // device.float64_lanes} times as slowly as float32.",
-            "write float32(0.5) for 0.5, and start a sum as float32(0). A Python float, a float32 mixed with an "
-            "integer, and `/` between integers all give float64."
-            if analysis.code.language == "numba"
-            else "write 0.5f for 0.5, and use float variables and functions such as expf.",
+            _FLOAT32.get(analysis.code.language, _FLOAT32["cuda_c"]),
             what_if.float32_only(analysis),
         )
 
@@ -79,9 +91,7 @@ def _uncoalesced(analysis: Analysis) -> Iterator[_Suspicion]:
                 f"{_verb(analysis, pc)} {sectors[pc] / requests[pc]:.0f} sectors a request, "
                 f"where {ideal[pc] / requests[pc]:.0f} would do"
             ),
-            "The threads of a warp use places far apart, and memory moves a whole 32-byte sector for each.",
-            "let neighbouring threads use neighbouring elements, with threadIdx.x running along the last index. "
-            "Where reads and writes cannot both do that, pass the data through a tile in shared memory.",
+            *(_SCATTERED_BLOCK if analysis.code.hides_threads else _SCATTERED_THREADS),
             what_if.coalesced(analysis, scattered),
         )
 
@@ -148,14 +158,26 @@ def _occupancy_problem(analysis: Analysis) -> tuple[str, str, Timing] | None:
     return None
 
 
+def _program_problem(analysis: Analysis) -> tuple[str, str, Timing] | None:
+    """Low occupancy is Triton's usual trade for large blocks, so only idle SMs are worth a word."""
+    device, programs = analysis.device, analysis.geometry.blocks
+    if programs >= device.sm_count:
+        return None
+    return (
+        f"The grid has {programs:,} program{'s' * (programs > 1)}, and the {device.title} has {device.sm_count} SMs.",
+        "use smaller blocks, or split the program's loop among several programs.",
+        what_if.relaunched(analysis),
+    )
+
+
 def _low_occupancy(analysis: Analysis) -> Iterator[_Suspicion]:
     is_long = analysis.timing.work_seconds > 2 * analysis.device.launch_seconds  # a small job cannot fill a GPU
-    if is_long and (problem := _occupancy_problem(analysis)):
+    in_programs = analysis.code.hides_threads
+    if is_long and (problem := (_program_problem if in_programs else _occupancy_problem)(analysis)):
         seconds = analysis.timing.seconds_by_op()
         blame = seconds == seconds.max()
-        yield _Suspicion(
-            "low_occupancy", "Too few threads at once", blame, lambda _: "takes longest", *problem, _WORTH_RELAUNCHING
-        )
+        title = f"Too few {'programs' if in_programs else 'threads'} at once"
+        yield _Suspicion("low_occupancy", title, blame, lambda _: "takes longest", *problem, _WORTH_RELAUNCHING)
 
 
 def _steps(analysis: Analysis, suspicion: _Suspicion) -> tuple[Step, ...]:
@@ -172,7 +194,8 @@ def _steps(analysis: Analysis, suspicion: _Suspicion) -> tuple[Step, ...]:
 
 def advise(analysis: Analysis) -> list[Finding]:
     """Costliest first."""
-    kinds = (_float64, _uncoalesced, _bank_conflict, _divergence, _low_occupancy)
+    of_threads = () if analysis.code.hides_threads else (_bank_conflict, _divergence)
+    kinds = (_float64, _uncoalesced, *of_threads, _low_occupancy)
     suspicions = sorted((found for kind in kinds for found in kind(analysis)), key=lambda found: found.mended.seconds)
     findings, work = [], analysis.timing.work_seconds
     for suspicion in suspicions:

@@ -45,6 +45,11 @@ class Analysis:
     def geometry(self) -> Geometry:
         return self.launch.geometry
 
+    @property
+    def shared_bytes(self) -> int:
+        """Of one block."""
+        return self.assembly.program.shared_arrays[-1].offset + self.geometry.dynamic_shared_bytes
+
     @functools.cached_property
     def misses(self) -> Misses:
         return find_misses(self.device, self.geometry, self.occupancy, self.tally)

@@ -1,7 +1,6 @@
 """Asks NVIDIA's assembler whether PTX is valid, and how many registers each kernel takes and spills."""
 
 import functools
-import os
 import re
 import subprocess
 import tempfile
@@ -10,6 +9,7 @@ from pathlib import Path
 
 from cuda import pathfinder
 
+from warplab.gpu.loading.kernel_cache import kernel_cache
 from warplab.ptx.errors import PtxError
 
 _TIMEOUT_SECONDS = 120
@@ -26,6 +26,12 @@ class Resources:
     spill_bytes: int = 0  # stored and loaded, counting each instruction once
 
 
+@dataclass(frozen=True)
+class Assembled:
+    machine_code: bytes
+    resources: dict[str, Resources]  # by kernel
+
+
 @functools.cache
 def find_ptxas() -> str:
     path = pathfinder.find_nvidia_binary_utility("ptxas")
@@ -34,8 +40,12 @@ def find_ptxas() -> str:
     return path
 
 
-@functools.lru_cache(maxsize=128)
-def resources_by_kernel(ptx: str, target: int, max_registers: int = 0) -> dict[str, Resources]:
+def run_assembler(ptx: str, target: int, max_registers: int = 0) -> Assembled:
+    return _assembled(ptx, target, max_registers)
+
+
+@kernel_cache
+def _assembled(ptx: str, target: int, max_registers: int) -> Assembled:
     with tempfile.TemporaryDirectory(prefix="warplab-") as directory:
         Path(directory, "kernel.ptx").write_text(ptx.removeprefix("\ufeff"), errors="replace")
         command = [
@@ -43,7 +53,7 @@ def resources_by_kernel(ptx: str, target: int, max_registers: int = 0) -> dict[s
             "--verbose",
             f"--gpu-name=sm_{target}",
             "--output-file",
-            os.devnull,
+            "kernel.cubin",
             "kernel.ptx",
         ]
         # Only when it must: compiling for a later link changes the count.
@@ -62,15 +72,17 @@ def resources_by_kernel(ptx: str, target: int, max_registers: int = 0) -> dict[s
             )
         except subprocess.TimeoutExpired:
             raise PtxError(f"NVIDIA's assembler did not finish in {_TIMEOUT_SECONDS} s", 1) from None
+        machine_code = b"" if done.returncode else Path(directory, "kernel.cubin").read_bytes()
     # A system's ptxas may be older than the compilers. That is no fault of the kernel's.
     known = re.search(r"Unsupported \.version ([\d.]+); current version is '([\d.]+)'", done.stderr)
     if known and (older := re.sub(rf"(\.version\s+){re.escape(known[1])}", rf"\g<1>{known[2]}", ptx, count=1)) != ptx:
-        return resources_by_kernel(older, target, max_registers)
+        return _assembled(older, target, max_registers)
     if done.returncode:
         error = _ERROR.search(done.stderr)
         line, reason = error.groups("1") if error else ("1", done.stderr.strip())
         raise PtxError(f"{reason[:500]} (from NVIDIA's assembler, for sm_{target})", int(line))
-    return {
+    resources = {
         name: Resources(int(registers), sum(map(int, _SPILLS.findall(properties))))
         for name, properties, registers in _USAGE.findall(done.stderr + done.stdout)
     }
+    return Assembled(machine_code, resources)

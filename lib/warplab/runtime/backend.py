@@ -1,6 +1,6 @@
 """What a front end needs of whatever lies behind it: a virtual GPU, or a recorder of plans."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Protocol
 
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 from warplab.findings.finding import Finding
 from warplab.gpu.devices import Device
 from warplab.gpu.launch import Code, Launch
+from warplab.runtime.report import LaunchReport
 from warplab.runtime.timeline import Timeline
 
 
@@ -35,6 +36,9 @@ class Backend(Protocol):
         """The address and size of a module's variable."""
 
     def unload(self, module: int) -> None: ...
+
+    def benchmark(self, call: Callable[[], object]) -> tuple[float, list[LaunchReport]]:
+        """The modelled time of all that `call` asks for, and its launches. Long ones are only sampled."""
 
     def launch(self, launch: Launch, stream: int = 0, findings: Sequence[Finding] = ()) -> None:
         """`findings` are the front end's own. If one is an error, the kernel is not run."""

@@ -1,5 +1,8 @@
 """Errors whose message says all that a student needs."""
 
+import warnings
+from typing import Any
+
 from cuda.core._utils.cuda_utils import CUDAError
 
 from warplab.findings.finding import Finding, digest
@@ -9,6 +12,19 @@ class Explained(Exception):
     def _render_traceback_(self) -> list[str]:
         """IPython shows this in place of a traceback through warplab's and Numba's own code."""
         return [f"{type(self).__name__}: {self}"]
+
+
+def show_briefly(error: Any, words: str) -> None:
+    """The same for another package's error, whose type must stay."""
+    error.plain_words = words
+    error._render_traceback_ = lambda: [f"{type(error).__name__}: {words}"]
+
+
+class Unfinished(Explained, NotImplementedError):
+    """A lesson's blank is still there, in the function of this name."""
+
+    def __str__(self) -> str:
+        return f"Replace `raise NotImplementedError()` in {self.args[0]} with your code."
 
 
 class LaunchError(Explained, CUDAError):
@@ -34,3 +50,10 @@ class KernelError(Explained):
 
 class KernelAdvice(UserWarning):
     """A kernel ran, and did something that is probably not meant."""
+
+
+_said: dict = {}  # advice that has been given, so that a loop of launches does not repeat it
+
+
+def warn_of(kernel: str, finding: Finding) -> None:
+    warnings.warn_explicit(f"\n{finding.message}", KernelAdvice, kernel, max(finding.lines, default=0), registry=_said)

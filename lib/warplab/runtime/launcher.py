@@ -28,7 +28,7 @@ from warplab.runtime.errors import Explained, LaunchError
 from warplab.runtime.forecast import Forecast, working
 from warplab.runtime.limits import admit, resources_of
 from warplab.runtime.report import LaunchReport
-from warplab.runtime.sampling import sample
+from warplab.runtime.sampling import ESTIMATE_WORK, sample
 
 _MIN_WARPS_FOR_TWO_CORES = 256
 _COPIED_BYTES_PER_WARP = 2**13  # copying this much takes about as long as running a short warp
@@ -44,6 +44,7 @@ class Allowance:
 
     per_thread: int = DEFAULT_BUDGET
     total: float = float("inf")  # warp instructions; each launch uses some up
+    sample: int = ESTIMATE_WORK
 
 
 def _pack_arguments(launch: Launch, program: Program) -> bytes:
@@ -179,5 +180,5 @@ class Launcher:
             return traffic
 
         with working(f"Estimating {self._launch.code.name}"):
-            tally, sampled = sample(run_part, self._settings(checks=False))
+            tally, sampled = sample(run_part, self._settings(checks=False), self._allowance.sample)
         return self._report(scenes[0], findings, tally, sampled)

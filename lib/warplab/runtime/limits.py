@@ -5,14 +5,14 @@ from warplab.gpu.devices import Device
 from warplab.gpu.launch import Code, Geometry
 from warplab.gpu.loading.program import Program
 from warplab.perf.occupancy import Occupancy, max_threads_per_block, occupancy_of
-from warplab.perf.resources import Resources, resources_by_kernel
+from warplab.perf.resources import Resources, run_assembler
 from warplab.runtime.errors import LaunchError
 
 _INVALID = "CUDA_ERROR_INVALID_VALUE"
 
 
 def resources_of(code: Code, device: Device) -> Resources:
-    return resources_by_kernel(code.ptx[0], device.target, code.max_registers).get(code.entry, Resources())
+    return run_assembler(code.ptx[0], device.target, code.max_registers).resources.get(code.entry, Resources())
 
 
 def check_geometry(name: str, geometry: Geometry) -> None:

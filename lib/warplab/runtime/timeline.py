@@ -5,6 +5,7 @@ for copies each way. The default stream waits for all others, and they for it. T
 """
 
 from collections import defaultdict
+from collections.abc import Callable
 from typing import Literal
 
 Engine = Literal["kernel", "to_device", "to_host"]
@@ -27,6 +28,11 @@ class Timeline:
         self._engines[engine] = self._streams[stream] = max(self.now(stream), self._engines[engine]) + seconds
         if stream in _DEFAULT_STREAMS:
             self.synchronize()
+
+    def seconds_of(self, call: Callable[[], object]) -> float:
+        start = self.now(0)
+        call()
+        return self.now(0) - start
 
     def wait(self, stream: int, moment: float) -> None:
         self._streams[stream] = max(self.now(stream), moment)

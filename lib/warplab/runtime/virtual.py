@@ -2,7 +2,6 @@
 
 import sys
 import threading
-import warnings
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -11,13 +10,14 @@ import numpy as np
 
 from warplab.findings.finding import Finding
 from warplab.gpu.devices import Device
-from warplab.gpu.launch import Code, Launch
+from warplab.gpu.launch import Code, Launch, Pointer
 from warplab.gpu.loading.program import function_addresses, link
 from warplab.gpu.memory import BadAddress, Memory
 from warplab.gpu.variables import Variables
-from warplab.runtime.errors import KernelAdvice, KernelError
+from warplab.runtime.errors import KernelError, warn_of
 from warplab.runtime.launcher import Allowance, Launcher
 from warplab.runtime.report import LaunchReport
+from warplab.runtime.sampling import BENCHMARK_WORK
 from warplab.runtime.timeline import Timeline
 
 
@@ -27,12 +27,7 @@ def raise_errors(report: LaunchReport) -> None:
     if report.errors:
         raise KernelError(report.findings)  # with the advice, which often holds the cause
     for finding in report.findings:
-        warnings.warn_explicit(
-            f"\n{finding.message}", KernelAdvice, report.kernel, max(finding.lines, default=0), registry=_said
-        )
-
-
-_said: dict = {}  # advice that has been given, so that a loop of launches does not repeat it
+        warn_of(report.kernel, finding)
 
 
 class VirtualGpu:
@@ -110,6 +105,27 @@ class VirtualGpu:
                 report = replace(report, findings=[], estimated=True)
             self._holds_gaps |= report.estimated
             return report
+
+    def benchmark(self, call: Callable[[], object]) -> tuple[float, list[LaunchReport]]:
+        launches = list[LaunchReport]()
+
+        def keep(report: LaunchReport) -> None:
+            launches.append(report)
+            if report.errors:
+                listener(report)
+            elif report.analysis:  # a sample notes no writes, so what it wrote would pass for unset
+                for pointer in report.analysis.launch.arguments:
+                    if isinstance(pointer, Pointer) and self.memory.find(pointer.address):
+                        self.memory.stop_tracking(pointer.address)
+
+        with self._lock:
+            before = self.estimate, self.listener, self.allowance, self._holds_gaps
+            self.estimate, self.listener, listener = True, keep, self.listener
+            self.allowance = replace(self.allowance, sample=BENCHMARK_WORK)
+            try:
+                return self.timeline.seconds_of(call), launches
+            finally:
+                self.estimate, self.listener, self.allowance, self._holds_gaps = before
 
     def launch(self, launch: Launch, stream: int = 0, findings: Sequence[Finding] = ()) -> None:
         report = LaunchReport(launch.code.name, launch.geometry, list(findings))

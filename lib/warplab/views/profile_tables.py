@@ -15,14 +15,19 @@ COUNTERS = [item.name for item in dataclasses.fields(Counters)]
 _LAUNCH_COLUMNS = [
     *("kernel", "grid", "block", "seconds", "bound", "occupancy", *COUNTERS, "findings"),
     *("active_lanes", "occupancy_limit", "registers", "spill_bytes", "estimated"),
+    *("blocks_per_sm", "shared_bytes", "settings"),
 ]
 _LINE_COLUMNS = ["line", "source", "seconds", "share", "active_lanes", *COUNTERS]
 
 
 def _launch_row(launch: LaunchReport) -> dict[str, Any]:
     row = launch.as_json()
+    assert launch.analysis
     return row | {
         **row["counters"],
+        "blocks_per_sm": launch.analysis.occupancy.blocks_per_sm,
+        "shared_bytes": launch.analysis.shared_bytes,
+        "settings": launch.analysis.code.settings,
         "grid": launch.geometry.grid,
         "block": launch.geometry.block,
         "findings": [finding["kind"] for finding in row["findings"]],

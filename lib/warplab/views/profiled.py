@@ -1,7 +1,7 @@
 """A host function's run on a virtual GPU, with all that it takes to run it again."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -32,6 +32,7 @@ class Profiled:
     codes: Sequence[Code] = ()
     launches: list[LaunchReport] = field(default_factory=list)
     failure: plan.Failure | None = None
+    stages: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # of Triton's compiler, by PTX
 
     @property
     def is_blank(self) -> bool:
@@ -73,14 +74,17 @@ def _record(run: Profiled, function: Callable[..., Any], args: Sequence[Any]) ->
     stand_ins = {
         key: StandIn(copy.shape, copy.dtype, "C" if copy.flags.c_contiguous else "F") for key, copy in copies.items()
     }
+    # A torch tensor stays one, since the function may use torch on it.
+    args = [value.detach().cpu().clone() if hasattr(value, "untyped_storage") else value for value in args]
     with recording(run.device, allow_library=True) as current:
+        current.recorder.copies_host_memory = True
         try:
             run.steps = current.plan(function, [stand_ins.get(id(value), value) for value in args]).steps
         except Exception as error:
             run.failure = describe_failure(current.recorder.refusal or error)
     if current.placeholder:
         run.failure = plan.Failure("unfinished", current.placeholder)
-    run.arrays, run.codes = list(copies.values()), current.recorder.codes
+    run.arrays, run.codes, run.stages = list(copies.values()), current.recorder.codes, current.triton.stages
 
 
 def run_virtually(

@@ -61,12 +61,15 @@ class Profile:
     def touches(
         self,
         array: str | None = None,
-        by: str = "thread",
+        by: str | None = None,
         block: BlockIndex | None = None,
         *,
         launch: LaunchIndex = None,
     ) -> Picture:
-        """Which "thread", "warp" or "block" touched which element: of one array, or of all in global memory."""
+        """Which "thread", "warp" or "block" touched which element: of one array, or of all in global memory.
+
+        `by` defaults to "thread", and for a Triton kernel to "program".
+        """
         return self._draw(touches.touches, launch, array, by, block)
 
     def request(

@@ -54,6 +54,8 @@ def _occupancy(launch: Analysis) -> str:
 
 def _threads(launch: Analysis) -> str:
     geometry = launch.geometry
+    if launch.code.hides_threads:
+        return f"{dimensions(geometry.grid)} program{'s' * (geometry.blocks > 1)} of {count_of(geometry.warps, 'warp')}"
     return f"{dimensions(geometry.grid)} block{'s' * (geometry.blocks > 1)} of {dimensions(geometry.block)}"
 
 
@@ -71,11 +73,11 @@ def _bytes(count: int) -> str:
 
 
 def _shared_bytes(launch: Analysis) -> str:
-    size = launch.assembly.program.shared_arrays[-1].offset + launch.geometry.dynamic_shared_bytes
-    return f"{size:,} B" if size else ""
+    return f"{launch.shared_bytes:,} B" if launch.shared_bytes else ""
 
 
 THREADS = Reading("threads", _threads)
+SETTINGS = Reading("compiled for", lambda launch: launch.code.settings)
 BOUND = Reading("limited by", lambda launch: launch.timing.bound)
 MAIN = (
     Reading(
@@ -136,7 +138,7 @@ def time_of(group: Group) -> str:
 def main_rows(groups: Sequence[Group]) -> list[Row]:
     counts = [("launches", [f"{group.count:,}" for group in groups], "the time is of all, the rest of the slowest")]
     return [
-        *rows_of([THREADS], groups),
+        *rows_of([THREADS, SETTINGS], groups),
         *counts * any(group.count > 1 for group in groups),
         ("modelled time", [time_of(group) for group in groups], ""),
         *rows_of([BOUND, *MAIN], groups),

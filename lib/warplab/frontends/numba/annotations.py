@@ -16,7 +16,7 @@ from numba.cuda.cudadrv import nvvm
 from numba.cuda.lowering import CUDALower
 from numba.cuda.np import arrayobj
 
-from warplab.frontends.numba.patching import Patch
+from warplab.frontends.patching import Patch
 from warplab.frontends.user_code import is_user_file
 from warplab.gpu.core.layout import MAX_OPERANDS
 from warplab.gpu.launch import ArrayInfo, IndexSite

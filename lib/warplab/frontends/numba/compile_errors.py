@@ -9,8 +9,9 @@ from typing import Any, NoReturn
 
 from numba.cuda import dispatcher
 
-from warplab.frontends.numba.patching import Patch
+from warplab.frontends.patching import Patch
 from warplab.frontends.user_code import is_user_file, source_line, without_colour
+from warplab.runtime.errors import show_briefly
 
 _PLACE = re.compile(r'File "(.+?)", line (\d+)')
 _NOISE = ("Failed in cuda mode", "During:", "File ", "Pass ", "raised from")
@@ -98,11 +99,6 @@ def _spelling_hint(name: str, function: Any) -> str:
     return f" Did you mean `{close[0]}`?" if close else " Has the cell that defines it been run?"
 
 
-def _show_briefly(error: Any, words: str) -> None:
-    error.plain_words = words
-    error._render_traceback_ = lambda: [f"{type(error).__name__}: {words}"]
-
-
 def explain(error: Exception, function: Any) -> None:
     """Rewrites the error in place, keeping its type, and Numba's own text after ours."""
     if hasattr(error, "plain_words") or not is_user_file(function.__code__.co_filename):
@@ -114,16 +110,16 @@ def explain(error: Exception, function: Any) -> None:
             words = explanation.format(*match.groups())
             words += _spelling_hint(match[1], function) if pattern.startswith("NameError") else ""
             words += place
-            _show_briefly(error, words)
+            show_briefly(error, words)
             error.args = (f"{words}\n\nNumba's own message:\n{text}", *error.args[1:])
             return
     lines = [line.strip() for line in text.partition('File "')[0].splitlines() if line.strip()]
     reason = [line for line in lines if not line.startswith(_NOISE)][:_REASON_LINES]
-    _show_briefly(error, "\n".join([f"Numba cannot compile this.{place}", *reason]))
+    show_briefly(error, "\n".join([f"Numba cannot compile this.{place}", *reason]))
 
 
 def _fail(error: Exception) -> NoReturn:
-    _show_briefly(error, str(error).partition("\n\n")[0])
+    show_briefly(error, str(error).partition("\n\n")[0])
     raise error from None
 
 

@@ -17,7 +17,7 @@ from warplab.frontends import nvrtc
 from warplab.frontends.arguments import module_numbers
 from warplab.frontends.numba import annotations, compile_errors
 from warplab.frontends.numba.frozen_globals import Frozen, freeze_globals
-from warplab.frontends.numba.patching import Patch
+from warplab.frontends.patching import Patch
 from warplab.frontends.user_code import source_lines
 from warplab.gpu.devices import Device
 from warplab.gpu.launch import Code

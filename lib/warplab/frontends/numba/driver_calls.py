@@ -9,7 +9,7 @@ from numba.cuda.cudadrv.error import CudaSupportError
 
 from warplab.frontends import nvrtc
 from warplab.frontends.numba.context import VirtualRuntime
-from warplab.frontends.numba.patching import Patch
+from warplab.frontends.patching import Patch
 from warplab.gpu.memory import host_bytes
 
 

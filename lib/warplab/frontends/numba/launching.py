@@ -17,7 +17,7 @@ from warplab.findings.finding import Finding
 from warplab.frontends.arguments import geometry_of, wrong_argument
 from warplab.frontends.numba.compiling import VirtualFunction
 from warplab.frontends.numba.frozen_globals import stale_globals
-from warplab.frontends.numba.patching import Patch
+from warplab.frontends.patching import Patch
 from warplab.gpu.launch import ArrayInfo, Launch, Pointer
 from warplab.runtime.backend import Backend
 

@@ -14,8 +14,8 @@ from warplab.frontends.numba.compiling import compile_patches
 from warplab.frontends.numba.context import VirtualRuntime
 from warplab.frontends.numba.driver_calls import driver_patches
 from warplab.frontends.numba.launching import argument_to_device, launch_patches
-from warplab.frontends.numba.patching import patched
 from warplab.frontends.numba.twins import Twins
+from warplab.frontends.patching import patched
 from warplab.runtime.backend import Backend
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from numba.cuda.dispatcher import CUDADispatcher, _Kernel
 
-from warplab.frontends.numba.patching import Patch
+from warplab.frontends.patching import Patch
 
 _configure = CUDADispatcher.configure.__wrapped__  # without its cache, which would keep our streams
 _call, _specialize, _type = CUDADispatcher.call, CUDADispatcher.specialize, CUDADispatcher._numba_type_.fget

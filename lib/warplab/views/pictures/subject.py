@@ -2,10 +2,11 @@
 
 import math
 import numbers
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from warplab.exercises import plan
+from warplab.findings.words import WORDS
 from warplab.runtime.report import LaunchReport
 from warplab.runtime.tracing.rerun import HoldingGpu, Rerun
 from warplab.views.pictures.picture import NoSuchPicture
@@ -53,6 +54,12 @@ class Subject:
         self.report = run.launches[self._index]
         assert self.report.analysis
         self.analysis, self.kernel, self.geometry = self.report.analysis, self.report.kernel, self.report.geometry
+        self.a_block = WORDS[self.analysis.code.language]["block"]
+
+    @property
+    def stages(self) -> Mapping[str, Any]:
+        """What Triton's compiler made of the kernel: "ttir", "ttgir", "llir" and "ptx". Empty for other languages."""
+        return self._run.stages.get(self.analysis.code.ptx[0], {})
 
     def block_number(self, block: Any) -> int:
         grid, last = self.geometry.grid, self.geometry.blocks - 1
@@ -61,7 +68,8 @@ class Subject:
         if isinstance(block, tuple | list) and 0 < len(block) <= 3 and all(map(is_below, block, grid)):
             return sum(int(index) * math.prod(grid[:axis]) for axis, index in enumerate(block))
         places = f", or from {named(0, grid)} to {named(last, grid)} with x first" if grid[0] <= last else ""
-        raise NoSuchPicture(f"{self.kernel} has no block {block!r}. Its blocks go from 0 to {last}{places}.")
+        noun = self.a_block
+        raise NoSuchPicture(f"{self.kernel} has no {noun} {block!r}. Its {noun}s go from 0 to {last}{places}.")
 
     def warp_number(self, warp: Any) -> int:
         if not is_below(warp, self.geometry.warps):
@@ -70,7 +78,7 @@ class Subject:
         return int(warp)
 
     def block_name(self, number: int) -> str:
-        return f"block {named(number, self.geometry.grid)}"
+        return f"{self.a_block} {named(number, self.geometry.grid)}"
 
     def rerun(self, block: int | None = None, every_op: bool = False, every_event: bool = False) -> Rerun:
         runs = [position for position, step in enumerate(self._run.steps) if isinstance(step, plan.Run)]

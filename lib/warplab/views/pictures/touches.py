@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from warplab.findings.words import WORDS
 from warplab.gpu.launch import Geometry
 from warplab.runtime.tracing.rerun import MAX_WORK
 from warplab.runtime.tracing.touches import Touched, Touches, trace_touches
@@ -43,6 +44,12 @@ class _Scheme:
     geometry: Geometry
     by: str
     colour_by: str
+    a_block: str  # what the kernel's language calls one
+
+    @property
+    def nouns(self) -> tuple[str, str]:
+        """For `by` and `colour_by`."""
+        return self.by.replace("block", self.a_block), self.colour_by.replace("block", self.a_block)
 
     def hue(self, group: int) -> str:
         if self.colour_by == "block" and self.geometry.blocks > len(PALETTE):  # neighbours must differ
@@ -145,16 +152,16 @@ def _draw(panels: list[tuple[Touched, Owners]], scheme: _Scheme) -> bytes:
         _draw_panel(canvas, x + axis, y + _HEAD, touched, owners, scheme, len(panels))
         x, bottom = x + across + _GAP, max(bottom, y + _HEAD + -(-owners.counts.size // columns) * height)
     groups = np.unique(np.concatenate([owners.groups for _, owners in panels])).tolist()
-    own = [group for group in groups if group >= 0]
+    own, (by, colour_by) = [group for group in groups if group >= 0], scheme.nouns
     entries: list[tuple[str, str | None, str]] = [
-        (tint(scheme.hue(group), 0.45), None, f"{scheme.colour_by} {scheme.group_name(group)}")
+        (tint(scheme.hue(group), 0.45), None, f"{colour_by} {scheme.group_name(group)}")
         for group in own[: len(PALETTE)]
     ]
     if len(own) > len(PALETTE):
         entries[-1] = (entries[-1][0], None, f"{entries[-1][2]}, and so on: colours repeat")
     if any(((owners.counts > 1) & (owners.groups >= 0)).any() for _, owners in panels):
-        entries.append((*scheme.paint(2, 0, own[0]), f"several {scheme.by}s of one {scheme.colour_by}"))
-    entries += [(*scheme.paint(2, 0, SEVERAL), f"several {scheme.colour_by}s")] * (SEVERAL in groups)
+        entries.append((*scheme.paint(2, 0, own[0]), f"several {by}s of one {colour_by}"))
+    entries += [(*scheme.paint(2, 0, SEVERAL), f"several {colour_by}s")] * (SEVERAL in groups)
     entries += [(EMPTY, None, "not touched")] * (NOBODY in groups)
     canvas.legend(bottom + 14, entries, _AXIS)
     return canvas.png()
@@ -164,7 +171,7 @@ def _describe(touched: Touched, owners: Owners, scheme: _Scheme) -> str:
     counts = owners.counts
     summary = (
         f"{_heading(touched)}, {touched.verb}: {(counts == 1).sum():,} of {count_of(counts.size, 'element')} by one "
-        f"{scheme.by}, {(counts > 1).sum():,} by several, {(counts == 0).sum():,} by none"
+        f"{scheme.nouns[0]}, {(counts > 1).sum():,} by several, {(counts == 0).sum():,} by none"
     )
     columns = touched.window[1] if len(touched.window) > 1 else 16
     if counts.size > 256 or columns > 20:
@@ -174,11 +181,11 @@ def _describe(touched: Touched, owners: Owners, scheme: _Scheme) -> str:
 
 
 def _caption(scheme: _Scheme, numbered: bool, striped: bool) -> str:
-    by, colour_by = scheme.by, scheme.colour_by
+    by, colour_by = scheme.nouns
     caption = f"Each cell is an element. Its colour is the {colour_by} that touched it"
     caption += "." if by == colour_by else f", and grows stronger from that {colour_by}'s first {by} to its last."
     if numbered:
-        within = "" if by == "block" else " within its block"
+        within = "" if scheme.by == "block" else f" within its {scheme.a_block}"
         counted = (
             ", counted along x first" if by == "thread" and scheme.geometry.block[0] < scheme.geometry.threads else ""
         )
@@ -215,9 +222,10 @@ def _whole_launch(subject: Subject, array: str | None) -> Touches:
     )
 
 
-def touches(subject: Subject, array: str | None, by: str, block: BlockIndex | None) -> Picture:
-    if by not in ("thread", "warp", "block"):
-        raise NoSuchPicture(f'`by` must be "thread", "warp" or "block", not {by!r}.')
+def touches(subject: Subject, array: str | None, by: str | None, block: BlockIndex | None) -> Picture:
+    if by not in (None, "thread", "warp", "block", "program"):
+        raise NoSuchPicture(f'`by` must be "thread", "warp" or "{subject.a_block}", not {by!r}.')
+    by = (by or WORDS[subject.analysis.code.language]["thread"]).replace("program", "block")
     if not isinstance(array, str | None):
         raise NoSuchPicture('Give `array` as the name that the kernel has for it, such as "out".')
     number = None if block is None else subject.block_number(block)
@@ -237,9 +245,11 @@ def touches(subject: Subject, array: str | None, by: str, block: BlockIndex | No
         canvas.text(0, 8, text, 12, MUTED)
         return Picture(f"What {where} touched", canvas.png(), "There is nothing to draw.", text, notes)
     one_block = number is not None or subject.geometry.blocks == 1
-    scheme = _Scheme(subject.geometry, by, "warp" if one_block and by != "block" else "block")
+    scheme = _Scheme(subject.geometry, by, "warp" if one_block and by != "block" else "block", subject.a_block)
     panels = [(touched, owners_of(touched, by, scheme.colour_by)) for touched in shown]
     numbered = any(_layout(touched, len(shown))[1] >= 24 for touched in shown)
     caption = _caption(scheme, numbered, striped=any((owners.counts > 1).any() for _, owners in panels))
     text = "\n".join(_describe(*panel, scheme) for panel in panels)
-    return Picture(f"Which {by} touched which element, in {where}", _draw(panels, scheme), caption, text, notes)
+    return Picture(
+        f"Which {scheme.nouns[0]} touched which element, in {where}", _draw(panels, scheme), caption, text, notes
+    )

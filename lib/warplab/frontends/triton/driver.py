@@ -1,0 +1,80 @@
+"""Triton's driver, over whichever backend is attached."""
+
+import contextvars
+from typing import Any
+
+from triton import testing
+from triton.backends.compiler import GPUTarget
+from triton.runtime import driver
+
+from warplab.frontends.selection import current_device
+from warplab.frontends.triton.compiling import Function
+from warplab.frontends.triton.launching import Launcher
+from warplab.gpu.devices import DEVICES, REGISTERS_PER_SM
+from warplab.perf.occupancy import max_threads_per_block
+from warplab.runtime.limits import resources_of
+
+_FIRST_DEVICE = 1000  # Triton keeps kernels and limits by device number, and real GPUs count from 0
+
+loading = contextvars.ContextVar[Any]("loading")  # Triton hands a driver only the machine code, and we need the PTX
+
+
+class Utils:
+    def get_device_properties(self, _: Any = None) -> dict[str, int]:
+        device = current_device()
+        return {
+            "max_shared_mem": device.shared_per_block,
+            "max_num_regs": REGISTERS_PER_SM,
+            "multiprocessor_count": device.sm_count,
+            "warpSize": 32,
+            "sm_clock_rate": int(device.clock_hz / 1000),
+            # In kHz and bits: a double-rate bus of this width at this clock has the modelled bandwidth.
+            "mem_clock_rate": int(device.dram_bytes_per_second / 64 / 1000),
+            "mem_bus_width": 256,
+        }
+
+    def load_binary(self, *_: Any) -> tuple[Function, Function, int, int, int]:
+        """The module, the function, its registers, its spilled words and the most threads that it can have."""
+        function = Function(loading.get())
+        resources = resources_of(function.code, current_device())
+        registers = resources.registers
+        return function, function, registers, resources.spill_bytes // 8, max_threads_per_block(registers)
+
+    def unload_module(self, module: Any) -> None:
+        """Only a real GPU's modules come here."""
+        driver.default.utils.unload_module(module)
+
+
+class Driver:
+    utils, launcher_cls = Utils(), Launcher
+
+    def is_active(self) -> bool:
+        return True
+
+    def get_current_device(self) -> int:
+        return _FIRST_DEVICE + list(DEVICES).index(current_device().name)
+
+    def set_current_device(self, _: Any) -> None:
+        """`warplab.use` chooses it."""
+
+    def get_current_stream(self, _: Any = None) -> int:
+        return 0
+
+    def get_device_capability(self, _: Any = None) -> tuple[int, int]:
+        return current_device().capability
+
+    def get_current_target(self) -> Any:
+        return GPUTarget("cuda", current_device().target, 32)
+
+    def get_active_torch_device(self) -> Any:
+        import torch
+
+        return torch.device("cpu")
+
+    def get_device_interface(self) -> Any:
+        import torch
+
+        return torch.cpu
+
+    def get_benchmarker(self) -> Any:
+        return testing.do_bench

@@ -1,0 +1,101 @@
+"""Every change that warplab makes to Triton. Each steps aside while no backend is attached, as on a real GPU."""
+
+import functools
+import os
+import types
+from collections import defaultdict
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import wrapt
+from triton import testing
+from triton.backends.nvidia.compiler import CUDABackend
+from triton.compiler.compiler import ASTSource, CompiledKernel
+from triton.runtime.autotuner import Autotuner
+from triton.runtime.driver import DriverConfig
+from triton.runtime.jit import JITFunction
+
+from warplab.frontends.numba.session import attached_backend
+from warplab.frontends.numba.tensors import add_tensor_methods
+from warplab.frontends.triton import compile_errors, compiling, tuning
+from warplab.frontends.triton.driver import Driver, loading
+from warplab.frontends.triton.session import afresh
+
+
+def _while_attached(original: Callable[..., Any], hook: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(original)
+    def either(*arguments: Any, **options: Any) -> Any:
+        if attached_backend() is None:
+            return original(*arguments, **options)
+        return hook(original, *arguments, **options)
+
+    return either
+
+
+def _redirect(function: Any, hook: Callable[..., Any]) -> None:
+    """In place, so that a name which was imported earlier follows."""
+    original = types.FunctionType(function.__code__, function.__globals__, argdefs=function.__defaults__)
+    function.__code__ = (lambda *arguments, _to, **options: _to(*arguments, **options)).__code__
+    function.__defaults__, function.__kwdefaults__ = None, {"_to": _while_attached(original, hook)}
+    function.__wrapped__ = original
+
+
+def _run(run: Callable[..., Any], kernel: Any, *arguments: Any, **options: Any) -> Any:
+    if current := afresh.get():
+        current.inspect_kernel(kernel.fn)
+        current.borrow(kernel, hash=None, device_caches=defaultdict(kernel.create_binder))
+    try:
+        return run(kernel, *arguments, **options)
+    except Exception as error:
+        compile_errors.explain(error, kernel, arguments, options)
+        raise
+
+
+def _hash(hash_of: Callable[[Any], str], source: Any) -> str:
+    """Triton's disk cache ignores a kernel's file, which its messages need. It also keeps our builds from a GPU's."""
+    return f"{hash_of(source)}-warplab-{Path(source.fn.fn.__code__.co_filename).name}"
+
+
+def _load(load: Callable[[Any], None], kernel: Any) -> None:
+    token = loading.set(kernel)
+    try:
+        load(kernel)
+    finally:
+        loading.reset(token)
+
+
+def _unload(unload: Callable[[Any], None]) -> Callable[[Any], None]:
+    """A kernel may be collected under another driver than the one that loaded it."""
+
+    def unload_if_real(kernel: Any) -> None:
+        if not isinstance(getattr(kernel, "function", None), compiling.Function):
+            unload(kernel)
+
+    return unload_if_real
+
+
+def _answer_for_torch(torch: Any) -> None:
+    """Triton code that has been told of a CUDA target asks torch about it, and torch may know of none."""
+
+    def unless_torch_has_a_gpu(answer: Callable[[], Any]) -> Callable[..., Any]:
+        return lambda ask, *arguments, **options: ask(*arguments, **options) if torch.cuda.is_available() else answer()
+
+    for name, answer in (("get_device_capability", Driver().get_device_capability), ("synchronize", lambda: None)):
+        setattr(torch.cuda, name, _while_attached(getattr(torch.cuda, name), unless_torch_has_a_gpu(answer)))
+
+
+def install(_: Any) -> None:
+    os.environ.setdefault("TRITON_DEFAULT_FP_FUSION", "1")  # the default, of which Triton 3.9 warns unless it is set
+    add_tensor_methods()
+    wrapt.register_post_import_hook(_answer_for_torch, "torch")
+    DriverConfig.active = property(_while_attached(DriverConfig.active.fget, lambda *_: Driver()))
+    JITFunction.run = _while_attached(JITFunction.run, _run)
+    Autotuner.run = tuning.keeping_devices_apart(_while_attached(Autotuner.run, tuning.run))
+    ASTSource.hash = _while_attached(ASTSource.hash, _hash)
+    CUDABackend.make_cubin = _while_attached(CUDABackend.make_cubin, compiling.make_cubin)
+    CompiledKernel._init_handles = _while_attached(CompiledKernel._init_handles, _load)
+    if hasattr(CompiledKernel, "__del__"):
+        CompiledKernel.__del__ = _unload(CompiledKernel.__del__)
+    for benchmark in (testing.do_bench, testing.do_bench_cudagraph):
+        _redirect(benchmark, tuning.do_bench)

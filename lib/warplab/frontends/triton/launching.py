@@ -1,0 +1,117 @@
+"""From `kernel[grid](...)` to a `Launch`."""
+
+import math
+import operator
+from collections.abc import Iterator
+from contextlib import ExitStack
+from typing import Any
+
+import numpy as np
+from triton.backends.nvidia import driver as nvidia
+from triton.runtime import _allocation
+
+from warplab.frontends.arguments import geometry_of, wrong_argument
+from warplab.frontends.numba.session import attached_backend
+from warplab.frontends.triton.compiling import Function
+from warplab.gpu.launch import ArrayInfo, Launch, Pointer
+from warplab.runtime.backend import Backend
+
+_FLOATS = {"fp16": np.float16, "fp32": np.float32, "f32": np.float32, "fp64": np.float64}
+
+
+class _Elsewhere(Exception):
+    """A tensor that the virtual GPU cannot reach."""
+
+
+def _scalar(type_: str, value: Any) -> bytes:
+    if type_ == "bf16":
+        return np.float32(value).tobytes()[2:]
+    if type_ in _FLOATS:
+        with np.errstate(over="ignore"):
+            return np.array(value, _FLOATS[type_]).tobytes()
+    size = max(1, int(type_[1:]) // 8)
+    return (int(value) % 256**size).to_bytes(size, "little")
+
+
+def _descriptor_parts(name: str, descriptor: Any) -> Iterator[tuple[str, str, Any]]:
+    """Before sm_90 a tensor descriptor is passed as its fields, in the order that this Triton's own driver gives."""
+    decompose = getattr(nvidia, "decompose_descriptor", lambda value: nvidia.make_tensordesc_arg(value, None))
+    (base, *fields), axes = decompose(descriptor), len(descriptor.shape)
+    types = [*["i64"] * 2 * axes, *["i1"] * (len(fields) - 4 * axes), *["i32"] * axes, *["i64"] * axes]
+    yield name, "*", base
+    yield from ((name, type_, field) for type_, field in zip(types, fields, strict=True))
+
+
+def _flattened(name: str, type_: Any, value: Any) -> Iterator[tuple[str, str, Any]]:
+    if isinstance(type_, tuple):
+        for position, pair in enumerate(zip(type_, value, strict=True)):
+            yield from _flattened(f"{name}[{position}]", *pair)
+    elif type_.startswith("tensordesc"):
+        yield from _descriptor_parts(name, value)
+    elif type_ != "constexpr":
+        yield name, type_, value
+
+
+class _Pointers:
+    """A torch tensor's storage is lent to the device for one launch."""
+
+    def __init__(self, backend: Backend, loans: ExitStack) -> None:
+        self._backend, self._loans, self._lent = backend, loans, dict[int, int]()
+
+    def _tensor_address(self, name: str, tensor: Any) -> int:
+        if tensor.device.type != "cpu":
+            raise _Elsewhere(f"`{name}` is on the device {tensor.device}, which a virtual GPU cannot read.")
+        storage = tensor.untyped_storage()
+        start = storage.data_ptr()
+        if start not in self._lent:
+            self._lent[start] = self._backend.map_host_memory(start, storage.nbytes())
+            self._loans.callback(self._backend.free, self._lent[start])
+        return self._lent[start] + tensor.data_ptr() - start
+
+    def to(self, name: str, value: Any) -> Pointer:
+        if value is None or isinstance(value, int):
+            return Pointer(value or 0)
+        value = getattr(value, "base", value)  # of triton.reinterpret
+        address = value.data_ptr()
+        if not hasattr(value, "element_size"):
+            return Pointer(address)
+        if address and hasattr(value, "untyped_storage"):
+            address = self._tensor_address(name, value)
+        size = value.element_size()
+        return Pointer(
+            address, ArrayInfo(name[:200], tuple(value.shape), tuple(size * s for s in value.stride()), size)
+        )
+
+
+class Launcher:
+    def __init__(self, source: Any, metadata: Any) -> None:
+        self._signature, self._metadata = source.signature, metadata
+
+    def _scratch(self, programs: int, stream: int) -> Iterator[tuple[str, str, Any]]:
+        """Two pointers follow a kernel's own arguments: to the compiler's scratch memory, and to a profiler's."""
+        size, alignment = programs * self._metadata.global_scratch_size, self._metadata.global_scratch_align
+        yield "scratch", "*", _allocation._allocator.get()(size, alignment, stream) if size else None
+        yield "profile", "*", None
+
+    def __call__(self, x: int, y: int, z: int, stream: int, function: Function, *rest: Any) -> None:
+        backend, grid, code = attached_backend(), tuple(map(operator.index, (x, y, z))), function.code
+        assert backend
+        if not all(grid):  # Triton lets that pass
+            return
+        values = zip(self._signature.items(), rest[4:], strict=True)  # they follow the metadata and the hooks
+        flat = [part for (name, type_), value in values for part in _flattened(str(name), type_, value)]
+        flat += self._scratch(math.prod(grid), stream)
+        geometry = geometry_of(grid, (32 * self._metadata.num_warps, 1, 1), self._metadata.shared)
+        with ExitStack() as loans:
+            pointers = _Pointers(backend, loans)
+            try:
+                arguments = tuple(
+                    pointers.to(name, value) if type_[0] == "*" else _scalar(type_, value)
+                    for name, type_, value in flat
+                )
+            except _Elsewhere as error:
+                remedy = "make tensors on the CPU, as triton.runtime.driver.active.get_active_torch_device() says."
+                mistake = wrong_argument(code.name, str(error), remedy)
+                backend.launch(Launch(code, function.number, geometry, ()), 0, [mistake])
+                return
+            backend.launch(Launch(code, function.number, geometry, arguments), stream)

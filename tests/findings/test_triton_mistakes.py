@@ -1,0 +1,132 @@
+"""Each faulty Triton kernel has a correct twin, and no message speaks of what Triton hides."""
+
+import re
+
+import numpy as np
+import pytest
+import triton
+import triton.language as tl
+from numba import cuda
+
+import warplab
+from support import define, findings_of, marked_lines
+
+HEAD = "import triton\nimport triton.language as tl\n\n@triton.jit\ndef kernel(x, out, n, BLOCK: tl.constexpr):\n"
+AT = "at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)"
+
+# The kind, the body, and the edit that mends it.
+MISTAKES = {
+    "unmasked load": (
+        "out_of_bounds",
+        "v = tl.load(x + at)  # here\ntl.store(out + at, v, at < n)",
+        ("x + at", "x + at, at < n"),
+    ),
+    "unmasked store": ("out_of_bounds", "tl.store(out + at, 1.0)  # here", ("1.0", "1.0, at < n")),
+    "programs overlap": (
+        "race",
+        "tl.store(out + at % BLOCK, tl.load(x + at, at < n), at < n)  # here",
+        ("at % BLOCK", "at"),
+    ),
+    "pointers repeat": ("race", "tl.store(out + at // 2, tl.load(x + at, at < n), at < n)  # here", (" // 2", "")),
+    "read of another thread's store": (
+        "race",
+        "tl.store(x + at, at, at < n)  # here\npass\n"
+        "tl.store(out + at, tl.load(x + (at ^ 32), at < 128), at < n)  # here",
+        ("pass", "tl.debug_barrier()"),
+    ),
+    "atomic on unset memory": ("uninitialized", "tl.atomic_add(out, 1.0)  # here", ("(out", "(x")),
+    "unfilled maximum": (
+        "unfilled_load",
+        "v = tl.load(x + at, at < n)  # here\ntl.store(out + tl.program_id(0), tl.max(2 * v))  # here",
+        ("at < n", "at < n, -1e30"),
+    ),
+    "unfilled in a loop": (
+        "unfilled_load",
+        "total = tl.zeros((BLOCK,), tl.float32)\nfor start in range(0, n, BLOCK):\n"
+        "    v = tl.load(x + start + at, start + at < n)  # here\n    total += v\n"
+        "tl.store(out + tl.program_id(0), tl.sum(total))  # here",
+        ("+= v", "+= tl.where(start + at < n, v, 0)"),
+    ),
+}
+
+
+def source_of(body):
+    return HEAD + "".join(f"    {line}\n" for line in f"{AT}\n{body}".split("\n"))
+
+
+def findings(source, folder):
+    kernel, x = define(source, folder, "kernel"), np.arange(150, dtype=np.float32)
+    return findings_of(lambda x: kernel[(3,)](x, cuda.device_array(150, np.float32), 150, 64), x)
+
+
+@pytest.mark.parametrize("name", MISTAKES)
+def test_a_mistake_is_found_on_its_lines_and_its_twin_is_silent(name, tmp_path):
+    kind, body, mending = MISTAKES[name]
+    (found,) = findings(source := source_of(body), tmp_path)
+    assert (found.kind, found.lines) == (kind, marked_lines(source))
+    assert all(step.source.endswith("# here") for step in found.steps)
+    assert not re.search(r"thread \(?\d|block \(?\d|%r|cuda\.|shared", found.message)
+    assert findings(source_of(body.replace(*mending)), tmp_path) == []
+
+
+@pytest.mark.parametrize("device", ["t4", "a100"])
+@pytest.mark.parametrize(
+    "body",
+    [
+        "tl.store(x + at, 2 * tl.load(x + at, at < n), at < n)",  # half of the threads hold spare copies
+        "p = x + tl.program_id(0)\nfor _ in range(n):\n    tl.store(p, tl.load(p) + 1)",
+        "tl.store(out + at, tl.cumsum(tl.sort(tl.load(x + at, at < n, 0.0))), at < n)",
+        "tl.store(out + at, tl.ravel(tl.trans(tl.reshape(tl.load(x + at, at < n), (8, 8)))), at < n)",
+        "tl.store(out + at, tl.histogram(at % BLOCK, BLOCK), at < n)",
+    ],
+)
+def test_the_compilers_own_traffic_raises_no_alarm(body, device, tmp_path):
+    warplab.use(device)
+    assert findings(source_of(body), tmp_path) == []
+
+
+@pytest.mark.parametrize(
+    ("body", "words"),
+    [
+        ("tl.store(out + tl.arange(0, n), 1.0)", "`BLOCK: tl.constexpr`"),
+        ("v = tl.zeros((n,), tl.float32)", "`BLOCK: tl.constexpr`"),
+        ("tl.store(out + tl.arange(0, 100), 1.0)", "power of two"),
+        ("v = tl.zeros((3, 4), tl.float32)", "power of two"),
+        ("v = tl.arange(0, 2097152)", "Loop over the data"),
+        ("v = at + tl.arange(0, 8)", "do not broadcast"),
+        ("tl.store(out, at)", "a single pointer"),
+        ("v = x[at]", "bare pointer"),
+        ("v = x.shape[5] + tl.load(n)", "Triton cannot compile this"),
+        ("v = tl.load(at)", "bare pointer"),
+        ("if at < n: return", "tl.where"),
+        ("v = missing", "`missing` is not defined"),
+        ("v = tl.dot(tl.zeros((4, 4), tl.float32), tl.zeros((4, 4), tl.float32))", "too small for tl.dot"),
+        ("v = tl.dot(tl.zeros((16, 16), tl.float16), tl.zeros((16, 16), tl.float32))", "two blocks of one type"),
+        ("for i in range(n): at = 0.5 * at", "`at` must keep one type"),
+    ],
+)
+def test_a_compile_error_is_explained_at_its_line(body, words, tmp_path):
+    with pytest.raises(triton.CompilationError) as raised:
+        findings(source_of(body), tmp_path)
+    assert words in raised.value.plain_words
+    assert f"line 7  {body}" in raised.value.plain_words
+    assert "Triton's own message" in str(raised.value)
+
+
+@triton.jit
+def fill(out, n, BLOCK: tl.constexpr):
+    tl.store(out + tl.arange(0, BLOCK), n)
+
+
+@pytest.mark.parametrize(
+    ("launch", "words"),
+    [
+        (lambda out: fill[4](out, 1, 32), r"write fill\[\(4,\)\]"),
+        (lambda out: fill[(4 / 2,)](out, 1, 32), "triton.cdiv"),
+        (lambda out: fill[(1,)](np.zeros(32), 1, 32), "`out` is a NumPy array"),
+        (lambda out: fill[(1,)](out, np.int64(2), 32), "`n` is a NumPy number"),
+        (lambda out: fill[(1,)](out, 1), "fill missing 1 required .*'BLOCK'"),
+    ],
+)
+def test_a_wrong_launch_is_explained(launch, words):
+    assert re.search(words, warplab.profile(launch, np.zeros(32)).problem)
