@@ -347,6 +347,7 @@ table[["status", "global_store_sectors", "shared_requests", "modelled µs"]]
 # | Offsets, masks and fill values | Shared memory and barriers |
 #
 # Build offsets from `tl.program_id` and `tl.arange`, and broadcast them for two dimensions. Mask each axis separately.
+# These offsets are int32, so for an array of more than 2³¹ elements start from `tl.program_id(0).to(tl.int64)`.
 #
 # **Explain why.** `BLOCK` must be a `tl.constexpr`, and `n` need not be. Why does the compiler need to know the one and
 # not the other? What would it cost to make `n` a `tl.constexpr` too? Double-click the next cell to answer. A person
