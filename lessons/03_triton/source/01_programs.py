@@ -380,4 +380,4 @@ warplab.progress("03_triton/01_programs")
 # **To hand in:** choose *Kernel → Restart Kernel and Run All Cells*, see that your checks still pass, save,
 # and submit this `.ipynb` file.
 #
-# **Next:** [Fusing a row](02_row_fusion.ipynb), where a softmax takes six lines and no shuffles.
+# **Next:** [Fusing a row](02_row_fusion.ipynb), where a softmax takes five lines and no shuffles.
