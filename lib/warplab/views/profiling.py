@@ -7,7 +7,7 @@ from warplab.findings.finding import digest
 from warplab.frontends.selection import current_device
 from warplab.gpu.devices import device_named
 from warplab.runtime.forecast import working
-from warplab.views.pictures import lanes, request, source, touches
+from warplab.views.pictures import lanes, request, source, stages, touches
 from warplab.views.pictures.picture import Picture
 from warplab.views.pictures.subject import BlockIndex, LaunchIndex, Preference, Subject
 from warplab.views.profile_card import Card
@@ -91,6 +91,10 @@ class Profile:
     def source(self, *, launch: LaunchIndex = None) -> Picture:
         """The kernel's source, coloured by each line's share of the modelled time. A line opens to show its PTX."""
         return self._draw(source.source, launch)
+
+    def stages(self, line: int | str | None = None, *, launch: LaunchIndex = None) -> Picture:
+        """A Triton kernel as Triton IR, GPU IR, LLVM IR and PTX. `line`, or a piece of its text, opens that line."""
+        return self._draw(stages.stages, launch, line, prefer=stages.is_tritons)
 
     def roofline(self, *, launch: LaunchIndex = None) -> Any:
         """The speed of each kernel, or of one launch, against the most that the device allows."""
