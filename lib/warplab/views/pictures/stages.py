@@ -51,7 +51,8 @@ class Line:
 def _texts(code: Code, file: str) -> dict[int, str]:
     """A build from Triton's disk cache may name a cell of an earlier session, which had another folder."""
     kept = code.sources.get(file, {})
-    for path in (file, *(path for path in linecache.cache if PurePath(path).name == PurePath(file).name)):
+    namesakes = [path for path in linecache.cache if PurePath(path).name == PurePath(file).name]
+    for path in (file, *reversed(namesakes)):  # the one that was read last is the one that is running
         texts = {number: text.rstrip().expandtabs(4) for number, text in enumerate(linecache.getlines(path), 1)}
         if texts and all(texts.get(number, "").strip() == text.strip() for number, text in kept.items()):
             return texts
