@@ -1,17 +1,28 @@
 import pytest
 
+import on_hardware
 import warplab
+from warplab.runtime.real import real_gpu
+from warplab.runtime.virtual import VirtualGpu
 
 
 def pytest_addoption(parser):
     parser.addoption("--full", action="store_true", help="also run the slow tests")
+    parser.addoption("--hardware", action="store_true", help="repeat every clean launch on this computer's GPU")
+
+
+def pytest_configure(config):
+    if config.getoption("--hardware"):
+        if not real_gpu():
+            raise pytest.UsageError("--hardware needs an NVIDIA GPU, and none was found")
+        VirtualGpu.run = on_hardware.run_on_both
 
 
 def pytest_collection_modifyitems(config, items):
-    if not config.getoption("--full"):
-        for item in items:
-            if item.get_closest_marker("slow"):
-                item.add_marker(pytest.mark.skip(reason="slow: runs under ./run test --full"))
+    for marker, option in (("slow", "--full"), ("hardware", "--hardware")):
+        for item in () if config.getoption(option) else items:
+            if item.get_closest_marker(marker):
+                item.add_marker(pytest.mark.skip(reason=f"{marker}: runs under ./run test {option}"))
 
 
 @pytest.fixture(autouse=True)

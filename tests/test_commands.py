@@ -1,11 +1,13 @@
 import json
+import subprocess
 import sys
 
 import pytest
 from typer.testing import CliRunner
 
-from support import NAIVE, RACY, warplab_command
-from warplab.cli import app
+import warplab
+from support import NAIVE, RACY, ROOT, warplab_command
+from warplab.cli import app, main
 from warplab.cli.lab import fill_workspace
 from warplab.exercises.catalog import EXERCISES
 from warplab_grader.script import judge_script
@@ -139,3 +141,21 @@ def test_a_workspace_gains_missing_lessons_and_keeps_work(tmp_path):
     fill_workspace(tmp_path)
     assert lesson.read_text() == "my work"
     assert json.loads(index.read_text())["cells"]
+
+
+@pytest.mark.parametrize(("platform", "instead"), [("darwin", "Colab"), ("win32", "WSL 2")])
+def test_elsewhere_than_linux_it_says_what_to_use(platform, instead, monkeypatch):
+    monkeypatch.setattr(sys, "platform", platform)
+    with pytest.raises(SystemExit, match=instead):
+        main()
+    with pytest.raises(RuntimeError, match=instead):
+        warplab.use()
+
+
+def test_on_macos_run_says_what_to_use(tmp_path):
+    (tmp_path / "uname").write_text("#!/bin/sh\necho Darwin")
+    (tmp_path / "uname").chmod(0o755)
+    done = subprocess.run(
+        [ROOT / "run", "lab"], env={"PATH": f"{tmp_path}:/usr/bin:/bin"}, capture_output=True, text=True
+    )
+    assert (done.returncode, "on macOS use Colab" in done.stderr) == (1, True)

@@ -1,12 +1,19 @@
-"""Other ways in than ./run. Each builds an environment, so they are slow."""
+"""Other ways in than a checkout's own environment. Each builds one, so they are slow."""
 
+import os
+import re
 import shutil
+import signal
 import subprocess
 import sys
+import time
+import urllib.request
 
 import nbformat
 import pytest
 
+from environments import micromamba, stranger
+from grading.classes import ASSIGNMENT, FULL_MARKS, NOTEBOOK, hand_in, rows_of, solved
 from support import ROOT, TILED
 
 pytestmark = pytest.mark.slow
@@ -18,22 +25,91 @@ def run(*command, cwd):
     return done.stdout
 
 
-def test_the_conda_environment_judges_an_answer(tmp_path):
-    conda = shutil.which("micromamba")
-    if conda is None:
-        pytest.skip("needs micromamba on PATH")
-    run(conda, "create", "--yes", "--prefix", tmp_path / "env", "--file", "environment.yml", cwd=ROOT)
-    (tmp_path / "answer.py").write_text(TILED)
-    assert "full marks" in run(tmp_path / "env/bin/warplab", "check", "matmul", "answer.py", cwd=tmp_path)
+def checkout_in(folder):
+    """The tracked files as they are now, as a repository."""
+    for name in run("git", "ls-files", "-z", cwd=ROOT).split("\0")[:-1]:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(ROOT / name, folder / name)
+    for step in (
+        ["init"],
+        ["add", "."],
+        ["-c", "user.name=test", "-c", "user.email=test@example.com", "commit", "-m."],
+    ):
+        run("git", *step, cwd=folder)
+    return folder
 
 
-def test_the_set_up_cell_installs_an_uploaded_wheel(tmp_path):
-    """As on Colab's CPU runtime, which has neither warplab nor NVIDIA's compilers."""
-    run(sys.executable, "-m", "pip", "wheel", "--no-deps", ROOT, cwd=tmp_path)
-    run(sys.executable, "-m", "venv", "env", cwd=tmp_path)
-    setup = nbformat.read(ROOT / "lessons/02_tiling/05_gemm.ipynb", as_version=4).cells[0].source
-    lessons = "from warplab.exercises.lessons import lessons\nprint([item.name for item in lessons()])"
-    (tmp_path / "cells.py").write_text(f"{setup}\nimport warplab\n{TILED}\nprint(warplab.check(matmul))\n{lessons}")
-    shown = run(tmp_path / "env/bin/python", "cells.py", cwd=tmp_path)
-    assert "full marks" in shown
-    assert "02_tiling/05_gemm" in shown
+def a_wheel(user):
+    run(sys.executable, "-m", "pip", "wheel", "--no-deps", ROOT, cwd=user.home)
+    return next(user.home.glob("warplab-*.whl"))
+
+
+def a_git_url(user):
+    return f"git+{user.give(checkout_in(user.home.parent / 'repository')).as_uri()}"
+
+
+def lab_serves_the_index(user):
+    with user.start("warplab", "lab", "my work", "--no-browser") as lab:
+        try:
+            found = next(
+                filter(None, (re.search(r"(http://127.0.0.1:\d+)/.*(\?token=\w+)", line) for line in lab.stdout))
+            )
+            opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+            return b"warplab.progress" in opener.open(f"{found[1]}/api/contents/index.ipynb{found[2]}").read()
+        finally:
+            lab.terminate()
+
+
+@pytest.mark.parametrize(("source", "python"), [(a_wheel, "3.11"), (a_git_url, "3.13")])
+def test_an_ordinary_user_installs_it_and_teaches_with_it(source, python):
+    with stranger(python) as user:
+        user.pip("install", "--quiet", source(user))
+        report = user.run("warplab", "doctor")
+        assert f"Python {python}" in report
+        assert f"{user.home}/env" in re.search("compilers.*", report)[0]
+        assert "no triton" in report
+        assert lab_serves_the_index(user)
+        assert len(list(user.home.glob("my work/*/*.ipynb"))) == len(list(ROOT.glob("lessons/*/source/*.py")))
+        assert "full marks" in user.run("warplab", "check", "matmul", user.write("answer.py", TILED))
+
+        user.run("warplab", "course", "new", "my course")
+        user.run("warplab", "course", "release", "my course", ASSIGNMENT)
+        inbox = user.give(hand_in(user.home / "handed in", {"ada": solved()}))
+        user.run("warplab", "grade", "my course", ASSIGNMENT, inbox, "--csv", "marks.csv")
+        assert rows_of(user.home / "marks.csv")["ada"]["score"] == FULL_MARKS
+
+        user.run("warplab", "course", "release", "my course", "programs")
+        assert "pip install 'triton" in user.run("warplab", "grade", "my course", "programs", inbox, status=2)
+
+
+def test_the_conda_environment_runs_a_lesson(tmp_path):
+    run(micromamba(), "create", "--yes", "--prefix", tmp_path / "env", "--file", "environment.yml", cwd=ROOT)
+    nbformat.write(solved(), tmp_path / NOTEBOOK)
+    run(micromamba(), "run", "--prefix", tmp_path / "env", "jupyter", "execute", "--inplace", NOTEBOOK, cwd=tmp_path)
+    assert "Full marks on 4 of 4" in (tmp_path / NOTEBOOK).read_text()
+
+
+@pytest.mark.parametrize("reached", ["pyvenv.cfg", "lib/*/site-packages/rich"])
+def test_an_interrupted_install_recovers(reached, tmp_path):
+    """With only the packages that `--help` needs."""
+    lock = (root := checkout_in(tmp_path / "a checkout")) / "requirements.lock"
+    needed = re.findall(
+        r"(?m)^(?:annotated-doc|click|markdown-it-py|mdurl|pygments|rich|shellingham|typer)==.*", lock.read_text()
+    )
+    lock.write_text("\n".join(needed))
+    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    with subprocess.Popen([root / "run", "--help"], start_new_session=True, env=environment) as first:
+        while not list(root.glob(f".venv/{reached}")):
+            assert first.poll() is None
+            time.sleep(0.02)
+        os.killpg(first.pid, signal.SIGKILL)
+    assert not (root / ".venv/installed").exists()
+    assert "calibrate" in subprocess.check_output([root / "run", "--help"], text=True, env=environment)
+
+
+def test_torchs_tensors_stand_in_for_a_gpus(tmp_path):
+    run(sys.executable, "-m", "pip", "install", "--quiet", "--target", "packages", "torch==2.13.0", cwd=tmp_path)
+    program = (
+        f"import sys; sys.path.append('packages'); import runpy; runpy.run_path({str(ROOT / 'tests/with_torch.py')!r})"
+    )
+    assert run(sys.executable, "-c", program, cwd=tmp_path) == "all well\n"

@@ -4,7 +4,6 @@ import ast
 import functools
 import itertools
 import re
-import subprocess
 import sys
 
 import nbformat
@@ -186,9 +185,3 @@ def test_an_untouched_copy_runs_and_earns_nothing(lesson, tmp_path):
 def test_the_solved_copy_earns_full_marks(lesson, tmp_path):
     headings = headings_after_running(master_notebook(lesson), tmp_path)
     assert headings == dict.fromkeys(names(lesson), "correct, full marks")
-
-
-def test_the_first_cell_says_how_to_get_warplab_where_it_is_missing(tmp_path):
-    setup = student_copy(index()).cells[0].source
-    done = subprocess.run([sys.executable, "-S", "-c", setup], cwd=tmp_path, capture_output=True, text=True)
-    assert "Upload the course's warplab-*.whl" in done.stderr

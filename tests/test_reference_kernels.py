@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 from numba import cuda
 
-from rungs import families, timed_arrays, timed_exercise
 from warplab.exercises.catalog import EXERCISES
 from warplab.exercises.judge import judge
+from warplab.exercises.ladders import families, timed_arrays, timed_exercise
 from warplab.exercises.recording import record_cases
 from warplab.exercises.references import run_reference
 from warplab.kernels import attention, elementwise, gemm, images, scan, transpose

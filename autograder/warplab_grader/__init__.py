@@ -19,7 +19,7 @@ def configure(config: Any) -> None:
     # By name, so that JupyterLab loads no compiler until a button needs one.
     stock = converters.GenerateAssignment.preprocessors.default()
     config.GenerateAssignment.preprocessors = [
-        f"{__name__}.converters.SwitchSolutionsOff",
+        f"{__name__}.converters.ApplyCourseSettings",
         *(f"{__name__}.notebooks.ClearAnswers" if step is preprocessors.ClearSolutions else step for step in stock),
     ]
     config.Autograde.exporter_class = f"{__name__}.converters.GradingExporter"

@@ -1,5 +1,6 @@
 """A released assignment, and which of a student's files answer it."""
 
+import importlib.util
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -12,6 +13,7 @@ from nbgrader.api import MissingEntry
 from warplab_grader import tasks
 from warplab_grader.archives import folder_entries
 from warplab_grader.cells import grade_id
+from warplab_grader.colab import extras_of
 from warplab_grader.course import Course
 from warplab_grader.handins import BOOKKEEPING
 from warplab_grader.reading import Missing, Unreadable, read_cells
@@ -36,12 +38,25 @@ class Assignment:
             except (MissingEntry, FileNotFoundError):
                 raise CourseError(f"{self.name} has not been released. Run `warplab course release` first.") from None
         texts = tuple((file.exercise.name, file.text) for file in course.private_exercises_of(self.name))
+        for module, requirement in extras_of(self.notebooks.values()).items():
+            if not importlib.util.find_spec(module):  # every answer would fail, through no fault of its own
+                raise CourseError(
+                    f"{self.name} needs {module}, which is not installed. Run: pip install '{requirement}'"
+                )
         if confined and (reason := why_unavailable()):
             raise CourseError(f"{reason} To run their code with your own rights instead, add --no-sandbox.")
         policy = Policy(confined, tuple(str(path.resolve()) for path in (course.root, *hidden)))
         settings, seconds = course.settings, course.config.Execute.timeout
         seconds = seconds if seconds and seconds > 0 else 24 * 3600  # nbgrader's way to ask for no limit
-        self.terms = tasks.Terms(tasks.fingerprint(), course.secret, settings.speed_weight, texts, seconds, policy)
+        self.terms = tasks.Terms(
+            tasks.fingerprint(),
+            course.secret,
+            settings.speed_weight,
+            texts,
+            seconds,
+            policy,
+            settings.speed_by == "measured",
+        )
         kept = course.config.Autograde.get("exclude_overwriting", {}).get(self.name, [])
         entries = folder_entries(self.folder(self.directory.source_directory))
         self._given = {item.name: item.read() for item in entries if not (_is_notebook(item.name) or item.name in kept)}

@@ -12,6 +12,7 @@ from traitlets import Bool
 from warplab.views.grading_mode import SOLUTIONS_VARIABLE
 from warplab_grader.archives import folder_entries
 from warplab_grader.assignment import Assignment
+from warplab_grader.colab import Address, is_setup_cell, setup_source
 from warplab_grader.course import Course
 from warplab_grader.feedback import feedback_page
 from warplab_grader.gradebook import save_marks, withdraw_marks
@@ -25,11 +26,14 @@ from warplab_grader.workers import Workers
 _NO_SOLUTIONS = f'\n\nimport os\n\nos.environ["{SOLUTIONS_VARIABLE}"] = "off"'
 
 
-class SwitchSolutionsOff(NbGraderPreprocessor):
+class ApplyCourseSettings(NbGraderPreprocessor):
     def preprocess(self, nb: Any, resources: Any) -> tuple[Any, Any]:
         first = next((cell for cell in nb.cells if cell.cell_type == "code"), None)
-        if first and Path(SETTINGS_FILE).exists() and not Course(Path.cwd()).settings.worked_solutions:
-            first.source += _NO_SOLUTIONS
+        if first and Path(SETTINGS_FILE).exists():
+            settings = Course(Path.cwd()).settings
+            if settings.address and is_setup_cell(first):
+                first.source = setup_source(nb, Address(settings.address))
+            first.source += _NO_SOLUTIONS * (not settings.worked_solutions)
         return nb, resources
 
 

@@ -4,9 +4,7 @@ import contextlib
 import functools
 import glob
 import io
-import json
 import logging
-import os
 import secrets
 import warnings
 from collections.abc import Iterable, Iterator
@@ -28,7 +26,14 @@ from warplab.exercises.lessons import lessons
 from warplab.exercises.private import PrivateFile
 from warplab_grader import configure, handouts
 from warplab_grader.notebooks import master_notebook
-from warplab_grader.settings import SETTINGS_FILE, SETTINGS_VERSION, CourseError, Settings, read_settings
+from warplab_grader.settings import (
+    SETTINGS_FILE,
+    SETTINGS_VERSION,
+    CourseError,
+    Settings,
+    read_settings,
+    write_settings,
+)
 
 _LOG_NOISE = (" ", "There was an error", "Please see")
 _NBGRADER_CONFIG = """\
@@ -57,8 +62,7 @@ class Course:
             folder.mkdir(parents=True)
             nbformat.write(master_notebook(lesson), folder / lesson.notebook.name)
         (root / "nbgrader_config.py").write_text(_NBGRADER_CONFIG)
-        with open(root / SETTINGS_FILE, "w", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
-            json.dump(msgspec.structs.asdict(Settings(SETTINGS_VERSION, secrets.token_hex(16))), file, indent=2)
+        write_settings(root / SETTINGS_FILE, msgspec.structs.asdict(Settings(SETTINGS_VERSION, secrets.token_hex(16))))
         return cls(root)
 
     @property

@@ -13,6 +13,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import nbformat
 from nbgrader import utils
 
 import warplab
@@ -21,6 +22,7 @@ from warplab_grader import store
 from warplab_grader.archives import folder_entries
 from warplab_grader.assignment import Assignment
 from warplab_grader.cells import grade_id, is_test
+from warplab_grader.colab import extras_of
 from warplab_grader.course import Course
 from warplab_grader.feedback import verdict_of
 from warplab_grader.handins import read_files
@@ -29,7 +31,7 @@ from warplab_grader.reading import Missing, Unreadable
 from warplab_grader.settings import SETTINGS_FILE
 from warplab_grader.workers import Workers
 
-_COMPILERS = ("numba", "llvmlite", "numpy", "nvidia-", "cuda-")  # marks repeat only under the same versions
+_COMPILERS = ("numba", "triton", "llvmlite", "numpy", "nvidia-", "cuda-")  # marks repeat only under the same versions
 _SETUP = """\
 #!/usr/bin/env bash
 set -euo pipefail
@@ -41,7 +43,7 @@ if ! python3 -c 'import ensurepip, sys; sys.exit(sys.version_info < (3, 11))'; t
     apt-get install -y python3.11-venv && python=python3.11 || apt-get install -y python3-venv
 fi
 "$python" -m venv venv
-venv/bin/python -m pip install --quiet --constraint constraints.txt ./warplab-*.whl
+venv/bin/python -m pip install --quiet --constraint constraints.txt --requirement extras.txt ./warplab-*.whl
 XDG_CACHE_HOME=$PWD/cache venv/bin/warplab doctor  # compiles the engine, once
 """
 _RUN = """\
@@ -95,6 +97,7 @@ def write_bundle(course: Course, name: str, confined: bool) -> Path:
         for item in importlib.metadata.distributions()
         if item.name.lower().replace("_", "-").startswith(_COMPILERS)
     }
+    notebooks = (nbformat.read(path, as_version=4) for path in (course.root / "source" / name).glob("*.ipynb"))
     own = [
         course.root / SETTINGS_FILE,
         course.root / "nbgrader_config.py",
@@ -104,6 +107,7 @@ def write_bundle(course: Course, name: str, confined: bool) -> Path:
         "setup.sh": _SETUP.encode(),
         "run_autograder": _RUN.format("" if confined else "--no-sandbox").encode(),
         "constraints.txt": "\n".join(sorted(pins)).encode(),
+        "extras.txt": "\n".join(extras_of(notebooks).values()).encode(),
         **_wheel(),
         **_files_in(course.root / "source" / name, f"course/source/{name}"),
         **{f"course/{path.relative_to(course.root)}": path.read_bytes() for path in own if path.is_file()},

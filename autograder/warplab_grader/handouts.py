@@ -19,7 +19,8 @@ _MARK = r"^[ \t]*#+ *{} *\n"
 _SECRET = re.compile(_MARK.format("BEGIN (SOLUTION|HIDDEN TESTS)") + ".*?" + _MARK.format(r"END \1"), re.M | re.S)
 _STRAY_MARK = re.compile(r"#.*(BEGIN|END)\s+(SOLUTION|HIDDEN)", re.IGNORECASE)
 _KERNEL = re.compile(r"^\s*@.*jit\b|__global__|\.entry\b", re.MULTILINE)
-_IMPORTS = "import numpy as np\nfrom numba import cuda\n\nimport warplab\n\nwarplab.use()"
+_TRITON = "import triton\nimport triton.language as tl\n"
+_IMPORTS = "import numpy as np\n{}from numba import cuda\n\nimport warplab\n\nwarplab.use()"
 
 
 def _try_solution(file: PrivateFile, secret: str) -> None:
@@ -59,7 +60,7 @@ def task_notebook(file: PrivateFile) -> Any:
     return notebook_of(
         [
             Cell(False, task, {}),
-            Cell(True, _IMPORTS, {}),
+            Cell(True, _IMPORTS.format(_TRITON * ("triton" in file.text.lower())), {}),
             Cell(True, blank, {"answer": name}),
             Cell(True, f'warplab.check({name}, "{name}")', {"check": name, "points": POINTS}),
         ]

@@ -5,13 +5,13 @@ import itertools
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import nbformat
 from nbgrader.preprocessors import ClearSolutions, ComputeChecksums, LockCells
 
 from warplab.exercises.lessons import Cell, Lesson, LessonError, lessons, module_title
+from warplab_grader.colab import published_address, setup_source
 
 _REGION = re.compile(r"^( *)(#|//)[ #]*BEGIN SOLUTION\n(.*?)^[ #/]*END SOLUTION$", re.MULTILINE | re.DOTALL)
 _STARTER = re.compile(r"^( *)(?:#|//):(?: (.*))?$", re.MULTILINE)
@@ -45,6 +45,12 @@ def _one_region(starter: Cell, answer: Cell) -> Cell:
     return replace(answer, text="\n".join(lines[:magic] + region))
 
 
+def _links(lesson: Lesson, title: str) -> str:
+    """Colab cannot follow a relative link."""
+    on_colab = published_address().colab_link(lesson.name)
+    return f"[{title}]({lesson.name}.ipynb)" + f" ({on_colab})" * bool(on_colab)
+
+
 def _course_map() -> str:
     lines = []
     for module, members in itertools.groupby(lessons(), lambda lesson: lesson.module):
@@ -59,7 +65,7 @@ def _course_map() -> str:
         ]
         lines += ["| | Lesson | What it is for | Minutes |", "|--:|:--|:--|--:|"]
         lines += [
-            f"| {int(lesson.source.stem[:2])} | [{about.title}]({lesson.name}.ipynb) | {about.aim} | {about.minutes} |"
+            f"| {int(lesson.source.stem[:2])} | {_links(lesson, about.title)} | {about.aim} | {about.minutes} |"
             for lesson, about in overviews.items()
         ]
     return "\n".join(lines).strip()
@@ -98,9 +104,8 @@ def _nbgrader_metadata(tags: dict[str, Any]) -> dict[str, Any] | None:
 
 def notebook_of(source: Iterable[Cell]) -> Any:
     """The instructor's notebook: the set-up cell, and then these."""
-    setup = Cell(True, Path(__file__).with_name("setup_cell.py").read_text(encoding="utf-8").strip(), {})
     cells, answers = [], collections.Counter[str]()
-    for number, cell in enumerate([setup, *source]):
+    for number, cell in enumerate([Cell(True, "", {}), *source]):
         graded = _nbgrader_metadata(cell.tags)
         if graded and (name := cell.tags.get("answer")):
             answers[name] += 1
@@ -109,7 +114,9 @@ def notebook_of(source: Iterable[Cell]) -> Any:
         cells.append(new_cell(cell.text, id=graded["grade_id"] if graded else f"cell-{number}"))
         cells[-1].metadata = nbformat.from_dict({"nbgrader": graded} if graded else {})
     cells[0].metadata.update(jupyter={"source_hidden": True}, cellView="form")  # folded in JupyterLab and Colab
-    return nbformat.v4.new_notebook(cells=cells, metadata=nbformat.from_dict(_METADATA))
+    notebook = nbformat.v4.new_notebook(cells=cells, metadata=nbformat.from_dict(_METADATA))
+    notebook.cells[0].source = setup_source(notebook, published_address())
+    return notebook
 
 
 def master_notebook(lesson: Lesson) -> Any:
@@ -124,4 +131,8 @@ def student_notebook(lesson: Lesson) -> Any:
 
 
 def student_text(lesson: Lesson) -> str:
-    return nbformat.writes(student_notebook(lesson)) + "\n"
+    """The published copy. A course's own has no link to Colab, which would open this one in its place."""
+    notebook = student_notebook(lesson)
+    if link := published_address().colab_link(lesson.name):
+        notebook.cells[1].source += f"\n\n{link}"
+    return nbformat.writes(notebook) + "\n"

@@ -6,8 +6,9 @@ import sys
 from pathlib import Path
 
 from warplab.exercises.exercise import Exercise
-from warplab.exercises.judge import judge
+from warplab.exercises.judge import Hardware, judge
 from warplab.exercises.verdict import Verdict
+from warplab.runtime.real import real_gpu
 from warplab_grader import STEP_SECONDS
 from warplab_grader.running.protocol import Script, Step
 from warplab_grader.running.supervisor import outline_of, run_script
@@ -29,6 +30,5 @@ def judge_script(exercise: Exercise, file: Path, seconds: float = STEP_SECONDS, 
     if error := loading.error or recording.error:
         return Verdict(exercise.name, "wrong", [error])
     # There is no course to keep a secret. Inputs that follow from the record cannot have been built into it.
-    return judge(
-        exercise, recording.submission, hashlib.sha256(recording.submission.encode()).hexdigest(), grading=True
-    )
+    secret = hashlib.sha256(recording.submission.encode()).hexdigest()
+    return judge(exercise, recording.submission, secret, grading=True, hardware=Hardware(real_gpu()))

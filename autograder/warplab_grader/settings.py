@@ -2,13 +2,16 @@
 
 import difflib
 import json
+import os
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, Literal
 
 import msgspec
 
 from warplab.exercises.exercise import Exercise, KernelExercise, Speed
+from warplab_grader.colab import Address
 
 SETTINGS_FILE, SETTINGS_VERSION = "warplab-course.json", 1
 
@@ -25,6 +28,8 @@ class Settings(msgspec.Struct, frozen=True):
     speed_weight: Share | None = None  # None leaves each exercise its own
     late_penalty_per_day: Share = 0
     worked_solutions: bool = True
+    speed_by: Literal["modelled", "measured"] = "modelled"
+    address: str = ""  # that notebooks install warplab from; empty leaves it as in the lessons
 
 
 def read_settings(root: Path) -> Settings:
@@ -42,9 +47,27 @@ def read_settings(root: Path) -> Settings:
         if meant := difflib.get_close_matches(key, Settings.__struct_fields__, n=1):
             raise CourseError(f"{path} has no setting {key!r}. Did you mean {meant[0]!r}?")
     try:
-        return msgspec.convert(given, Settings)
+        settings = msgspec.convert(given, Settings)
+        Address(settings.address)
     except msgspec.ValidationError as error:
-        raise CourseError(f"{path}: {error}. A weight or a penalty is a share from 0 to 1.") from None
+        kinds = 'A weight or a penalty is a share from 0 to 1, and speed_by is "modelled" or "measured".'
+        raise CourseError(f"{path}: {error}. {kinds}") from None
+    except ValueError as error:
+        raise CourseError(f"{path}: {error}") from None
+    return settings
+
+
+def change_setting(root: Path, name: str, value: str) -> None:
+    read_settings(root)
+    given = json.loads((path := root / SETTINGS_FILE).read_bytes())
+    write_settings(partial := path.with_suffix(".partial"), given | {name: value})
+    partial.replace(path)
+
+
+def write_settings(path: Path, settings: Mapping[str, Any]) -> None:
+    """For its owner's eyes only, since it holds the secret."""
+    with open(path, "w", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        json.dump(settings, file, indent=2)
 
 
 def weighted(exercise: Exercise, speed_weight: float | None) -> Exercise:

@@ -14,9 +14,10 @@ import warplab
 from warplab.exercises import private
 from warplab.exercises.catalog import EXERCISES
 from warplab.exercises.exercise import Exercise
-from warplab.exercises.judge import judge
+from warplab.exercises.judge import Hardware, judge
 from warplab.exercises.verdict import Verdict, versions
 from warplab.gpu.loading.kernel_cache import forget_kernels
+from warplab.runtime.real import real_gpu
 from warplab_grader.running.notebook import CellRun, run_notebook
 from warplab_grader.running.supervisor import GraderFailure
 from warplab_grader.sandbox.process import Policy, why_unavailable
@@ -45,6 +46,7 @@ class Terms:
     private_texts: tuple[tuple[str, str], ...]  # each private exercise's name and file
     step_seconds: float
     policy: Policy
+    measures_speed: bool = False
 
 
 @functools.lru_cache(maxsize=4)
@@ -66,4 +68,8 @@ def record(terms: Terms, cells: Sequence[Any], files: Mapping[str, bytes]) -> di
 def replay(terms: Terms, exercise: str, submission: str) -> Verdict:
     with _compilers, utils.setenv(NBGRADER_EXECUTION="autograde"):  # which keeps a long launch quiet
         forget_kernels()  # the last student's
-        return judge(exercises_under(terms)[exercise], submission, terms.secret, grading=True, hides_values=True)
+        if terms.measures_speed and not real_gpu():
+            raise GraderFailure("this course marks speed by measured time, and a worker has no GPU")
+        hardware = Hardware(real_gpu(), marks_speed=True) if terms.measures_speed else Hardware()
+        chosen = exercises_under(terms)[exercise]
+        return judge(chosen, submission, terms.secret, grading=True, hides_values=True, hardware=hardware)

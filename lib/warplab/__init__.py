@@ -4,6 +4,8 @@ import importlib
 import sys
 from typing import Any
 
+from warplab.platforms import why_not_here
+
 # Loaded on first use: the compilers take seconds to import, and most commands do not need them.
 _HOMES = {
     "check": "warplab.views.checking",
@@ -26,6 +28,8 @@ del globals()["ptx"]
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'warplab' has no attribute {name!r}")
+    if reason := why_not_here():
+        raise RuntimeError(reason)
     return getattr(importlib.import_module(_HOMES[name]), name)
 
 

@@ -74,7 +74,7 @@ def test_the_report_ranks_by_speed_and_points_out_the_published_solution(sample)
 def test_the_release_is_the_published_student_copy(sample):
     (released,) = (sample / "release" / GEMM).iterdir()
     copies = (nbformat.read(path, as_version=4) for path in (released, ROOT / "lessons/02_tiling/05_gemm.ipynb"))
-    first, second = ([cell.source for cell in copy.cells] for copy in copies)
+    first, second = ([cell.source.partition("\n\n[Open in Colab]")[0] for cell in copy.cells] for copy in copies)
     assert first == second
 
 

@@ -8,18 +8,37 @@ import zipfile
 
 import nbformat
 import pytest
+from typer.testing import CliRunner
 
 import warplab
-from grading.classes import ANSWERS, ASSIGNMENT, LESSON, NOTEBOOK, grade, hand_in, new_course, solved, zipped
+from fake_driver import plugged_in
+from grading.classes import (
+    ANSWERS,
+    ASSIGNMENT,
+    FULL_MARKS,
+    LESSON,
+    NOTEBOOK,
+    grade,
+    hand_in,
+    new_course,
+    solved,
+    zipped,
+)
 from support import NAIVE, TILED, define, warplab_command
+from warplab.cli import app
 from warplab.exercises.catalog import EXERCISES
 from warplab.exercises.judge import judge
 from warplab.exercises.recording import record_answer
 from warplab.gpu.core.native import cache_directory
+from warplab.runtime.real import has_real_gpu
+from warplab_grader.assignment import Assignment
 from warplab_grader.course import Course
+from warplab_grader.grading import ClassGrader
+from warplab_grader.handins import find_handins
 from warplab_grader.notebooks import student_notebook
 from warplab_grader.settings import CourseError, weighted
 from warplab_grader.similarity import groups_of_alike, shape_of
+from warplab_grader.workers import Workers
 
 
 def set_to(course, **settings):
@@ -161,3 +180,17 @@ def test_gradescope(autograder):
 def test_gradescopes_own_set_up(autograder):
     subprocess.run(["bash", autograder / "source/setup.sh"], check=True)
     assert results_for(autograder, solved())["score"] == 8
+
+
+def test_marks_by_measured_time_need_a_gpu_and_use_it(course, tmp_path, monkeypatch):
+    set_to(course, speed_by="measured")
+    inbox = hand_in(tmp_path / "inbox", {"ada": solved()})
+    with plugged_in(monkeypatch) as driver:
+        assignment = Assignment(Course(course), ASSIGNMENT)
+        (result,) = ClassGrader(assignment, Workers(), inbox).grade(find_handins(inbox, ASSIGNMENT))
+        assert result.score == int(FULL_MARKS)
+        assert "Measured on" in next(course.glob("feedback/ada/*/*.html")).read_text()
+    driver.refusals["cuInit"] = "NO_DEVICE"
+    refused = CliRunner().invoke(app, ["grade", str(course), ASSIGNMENT, str(inbox)])
+    has_real_gpu.cache_clear()
+    assert (refused.exit_code, "no NVIDIA GPU" in refused.output) == (2, True)

@@ -1,8 +1,11 @@
 """The `warplab` command. Each command imports what it needs when it runs, so that `--help` is quick."""
 
+import sys
+
 import typer
 
-from warplab.cli import check, course, doctor, grade, lab, run
+from warplab.cli import calibrate, check, colab, course, doctor, grade, lab, run
+from warplab.platforms import why_not_here
 
 app = typer.Typer(
     help="A GPU programming course that runs, checks and grades real kernels with or without a GPU.",
@@ -16,9 +19,13 @@ app.command()(check.check)
 app.command()(check.exercises)
 app.add_typer(course.app, name="course")
 app.command()(grade.grade)
+app.command()(colab.colab)
+app.command()(calibrate.calibrate)
 app.command()(doctor.doctor)
 app.command(hidden=True)(lab.build_lessons)
 
 
 def main() -> None:
+    if reason := why_not_here():
+        sys.exit(reason)
     app(prog_name="warplab")

@@ -1,5 +1,6 @@
 """`warplab doctor`."""
 
+import importlib
 import importlib.metadata
 import platform
 from collections.abc import Callable
@@ -26,9 +27,25 @@ def _compilers() -> str:
 
 
 def _real_gpu() -> str:
-    from warplab.frontends.numba.session import real_gpu_name
+    from warplab.runtime.real import RealGpu, has_real_gpu
 
-    return real_gpu_name() or "none, and none is needed"
+    if not has_real_gpu():
+        return "no driver with a GPU was found, and none is needed"
+    card = RealGpu().device
+    major, minor = divmod(card.driver_version // 10, 100)
+    return f"{card.title} (sm_{card.target}), with a driver for CUDA {major}.{minor}"
+
+
+def _extras() -> str:
+    def state(name: str, use: str) -> str:
+        try:
+            version = importlib.metadata.version(name)
+        except importlib.metadata.PackageNotFoundError:
+            return f"no {name}, which only {use} needs (pip install {name})"
+        importlib.import_module(name)
+        return f"{name} {version}"
+
+    return "; ".join(state(*extra) for extra in (("triton", "module 3"), ("distributed", "grading on a cluster")))
 
 
 def _cache() -> str:
@@ -66,7 +83,8 @@ def _virtual_gpu() -> str:
 _CHECKS: tuple[tuple[str, Callable[[], str], str], ...] = (
     ("packages", _packages, _REINSTALL),
     ("compilers", _compilers, _REINSTALL),
-    ("real GPU", _real_gpu, 'Check the driver with nvidia-smi, or use a virtual device: warplab.use("t4").'),
+    ("driver", _real_gpu, 'Check the driver with nvidia-smi, or use a virtual device: warplab.use("t4").'),
+    ("extras", _extras, _REINSTALL),
     ("cache", _cache, "Set XDG_CACHE_HOME to a folder that you may write to."),
     ("sandbox", _sandbox, _REINSTALL),
     ("virtual GPU", _virtual_gpu, _REINSTALL),

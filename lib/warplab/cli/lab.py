@@ -32,9 +32,12 @@ def lab(
 ) -> None:
     """Copy the lessons to a workspace, never overwriting your work, and open JupyterLab there."""
     try:
-        first = fill_workspace(directory)[0]
+        before = set(directory.glob("*/*.ipynb"))
+        first, *others = fill_workspace(directory)
     except OSError as error:
         wrong_call(f"cannot use {directory} as a workspace: {error.strerror}.")
+    if before and (added := [str(path.relative_to(directory)) for path in others if path not in before]):
+        typer.echo(f"New in your workspace: {', '.join(added)}.")
     command = [sys.executable, "-m", "jupyterlab", "--ip=127.0.0.1", f"--port={port}"]
     command += [f"--LabApp.default_url=/lab/tree/{first.relative_to(directory)}"]
     command += ["--allow-root"] * (os.geteuid() == 0) + ["--no-browser"] * (not browser)

@@ -1,7 +1,7 @@
 """Tries an answer on one set of shapes."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -51,6 +51,14 @@ def expectation(exercise: KernelExercise, inputs: Arrays, output: np.ndarray) ->
     if values.shape != output.shape:
         raise ValueError(f"`expected` of {exercise.name} must give the shape {output.shape}, not {values.shape}.")
     return values, tolerance
+
+
+def right_results(exercise: KernelExercise, arrays: Arrays) -> Callable[[Arrays], bool]:
+    """A test of what a run has made of these arguments."""
+    expected, tolerance = expectation(exercise, arrays[:-1], arrays[-1])
+    return lambda results: (
+        not describe_difference("", results[-1], np.zeros(expected.shape, bool), expected, tolerance, True)
+    )
 
 
 def _run(replay: Replay, steps: Sequence[plan.Step], codes: Sequence[Code]) -> None:

@@ -1,18 +1,45 @@
 """Replays a submission on inputs that its author never saw."""
 
+from dataclasses import dataclass
+
 from warplab.exercises.cases import describe_case, try_case
 from warplab.exercises.exercise import ChoiceExercise, Exercise, KernelExercise, NumberExercise
 from warplab.exercises.plan import BadSubmission, Submission, decode
 from warplab.exercises.questions import judge_choice, judge_number
-from warplab.exercises.speed import mark_speed
+from warplab.exercises.replay import Replay
+from warplab.exercises.speed import describe_time, mark_speed, measure_case, measured_limits
 from warplab.exercises.verdict import Failed, Verdict
 from warplab.findings.finding import Finding, digest
+from warplab.runtime.real import RealGpu
 
 _LAUNCHES_KEPT = 8
 
 
+@dataclass(frozen=True)
+class Hardware:
+    gpu: RealGpu | None = None  # repeats a right answer's last case
+    marks_speed: bool = False  # in place of the time model
+
+
+_NO_HARDWARE = Hardware()
+
+
+def _on_speed(exercise: KernelExercise, replay: Replay, hardware: Hardware) -> tuple[float, list[str], float | None]:
+    """The score, the reasons for it, and the measured time."""
+    measurement = measure_case(exercise, replay, hardware.gpu) if hardware.gpu else None
+    seconds, beside = measurement.seconds if measurement else None, [str(measurement)] * bool(measurement)
+    if not exercise.speed:
+        return 1.0, beside, seconds
+    modelled = describe_time(exercise, replay)
+    if hardware.marks_speed and hardware.gpu and seconds and (limits := measured_limits(exercise, hardware.gpu)):
+        score, reasons = mark_speed(exercise, replay, (seconds, limits))
+        return score, [modelled, *beside, *reasons], seconds
+    score, reasons = mark_speed(exercise, replay)
+    return score, [modelled, *reasons, *(f"{text} The mark is from the modelled time." for text in beside)], seconds
+
+
 def _judge_kernel(
-    exercise: KernelExercise, submission: Submission, secret: str, grading: bool, hides_values: bool
+    exercise: KernelExercise, submission: Submission, secret: str, grading: bool, hides_values: bool, hardware: Hardware
 ) -> Verdict:
     cases, advice = exercise.all_cases(grading), dict[tuple[str, tuple[int, ...]], Finding]()
     for passed, sizes in enumerate(cases):
@@ -29,7 +56,7 @@ def _judge_kernel(
             raise
         for finding in replay.findings:
             advice.setdefault((finding.kind, tuple(finding.lines)), finding)
-    score, on_speed = mark_speed(exercise, replay) if exercise.speed else (1.0, [])
+    score, on_speed, measured = _on_speed(exercise, replay, hardware)
     reasons = [
         f"Right for all {len(cases)} sets of shapes, with no races or stray accesses.",
         *on_speed,
@@ -45,6 +72,7 @@ def _judge_kernel(
         replay.seconds if exercise.speed else None,
         findings=sorted(kinds),
         launches=[launch.as_json() for launch in slowest],
+        measured_seconds=measured,
     )
 
 
@@ -54,6 +82,7 @@ def judge(
     secret: str = "",
     grading: bool = False,
     hides_values: bool = False,
+    hardware: Hardware = _NO_HARDWARE,
 ) -> Verdict:
     """Takes a submission, or its text from a student's process.
 
@@ -70,7 +99,7 @@ def judge(
             return judge_number(exercise, submission.number)
         if isinstance(exercise, ChoiceExercise):
             return judge_choice(exercise, submission.text)
-        return _judge_kernel(exercise, submission, secret, grading, hides_values)
+        return _judge_kernel(exercise, submission, secret, grading, hides_values, hardware)
     except Failed as failed:
         return Verdict(exercise.name, failed.outcome, failed.reasons, findings=failed.findings)
     except BadSubmission as error:

@@ -32,6 +32,9 @@ class Replay:
         self._buffers: list[int] = []
         self._bytes_moved = 0
         self._scratch: set[int] = set()
+        self.arrays: list[tuple[np.ndarray, bool]] = []  # what it was given, and what it ran, for a real GPU to repeat
+        self.steps: Sequence[plan.Step] = ()
+        self.codes: Sequence[Code] = ()
         self.launches: list[LaunchReport] = []
         self.seconds = 0.0  # modelled: the launches, and any copies and fills between them
 
@@ -43,6 +46,7 @@ class Replay:
 
     def add_array(self, array: np.ndarray, is_set: bool = True) -> None:
         """Gives the next buffer the size of a contiguous array and, if it `is_set`, its values."""
+        self.arrays.append((array, is_set))
         self._buffers.append(self._gpu.allocate(array.nbytes))
         if is_set:
             self._gpu.write(self._buffers[-1], array.ravel("K").view(np.uint8))
@@ -61,7 +65,7 @@ class Replay:
 
     def run(self, steps: Sequence[plan.Step], codes: Sequence[Code]) -> None:
         """Stops after the first launch with an error: what follows it would only echo that."""
-        gpu = self._gpu
+        gpu, self.steps, self.codes = self._gpu, steps, codes
         for step in steps:
             if isinstance(step, plan.Run | plan.FindVariable) and step.code >= len(codes):
                 raise BadSubmission("it names a kernel that does not exist")

@@ -3,56 +3,88 @@
 import bisect
 import functools
 
-from warplab.exercises.cases import arguments, describe_case
+from warplab.exercises.cases import arguments, describe_case, right_results
 from warplab.exercises.exercise import KernelExercise, Level, Reference
+from warplab.exercises.measuring import Measurement, measure
 from warplab.exercises.references import run_reference
 from warplab.exercises.replay import Replay
 from warplab.gpu.devices import device_named
 from warplab.perf.model import format_seconds
+from warplab.runtime.real import RealGpu
+
+
+def _run_reference(exercise: KernelExercise, reference: Reference) -> Replay:
+    assert exercise.speed
+    return run_reference(reference, *arguments(exercise, exercise.speed.sizes, ""), device=exercise.device)
+
+
+_recent_reference = functools.lru_cache(maxsize=4)(_run_reference)  # each holds its arrays
 
 
 @functools.lru_cache(maxsize=256)
 def reference_seconds(exercise: KernelExercise, reference: Reference | float) -> float:
-    assert exercise.speed
-    if isinstance(reference, int | float):
-        return reference
-    return run_reference(reference, *arguments(exercise, exercise.speed.sizes, ""), device=exercise.device).seconds
+    return reference if isinstance(reference, int | float) else _run_reference(exercise, reference).seconds
 
 
 def time_limit(exercise: KernelExercise, level: Level) -> float:
     return level.ratio * reference_seconds(exercise, level.reference)
 
 
-def _needs(exercise: KernelExercise, level: Level) -> str:
-    technique = f", with {level.technique.name}" if level.technique else ""
-    return f"needs {format_seconds(time_limit(exercise, level))} or less{technique}"
+def measure_case(exercise: KernelExercise, replay: Replay, gpu: RealGpu) -> Measurement:
+    return measure(gpu, replay, right_results(exercise, [array for array, _ in replay.arrays]))
 
 
-def mark_speed(exercise: KernelExercise, timed: Replay) -> tuple[float, list[str]]:
-    """The score, and the reasons for it."""
+def measured_limits(exercise: KernelExercise, gpu: RealGpu) -> dict[Level, float] | None:
+    """Each level's, from its reference's time on this GPU just now. None unless all could be measured."""
+    assert exercise.speed
+    limits = {}
+    for level in exercise.speed.levels:
+        if isinstance(level.reference, int | float):
+            return None
+        if not (seconds := measure_case(exercise, _recent_reference(exercise, level.reference), gpu).seconds):
+            return None
+        limits[level] = level.ratio * seconds
+    return limits
+
+
+def describe_time(exercise: KernelExercise, timed: Replay) -> str:
+    assert exercise.speed
+    slowest = max(timed.launches, key=lambda launch: launch.seconds)
+    settings = slowest.analysis.code.settings if slowest.analysis else ""
+    return (
+        f"Modelled time on a virtual {device_named(exercise.device).title}: {format_seconds(timed.seconds)} for "
+        f"{describe_case(exercise, exercise.speed.sizes)}. Limited by: {slowest.bound}."
+    ) + f" {slowest.kernel} was compiled for {settings}." * bool(settings)
+
+
+def mark_speed(
+    exercise: KernelExercise, timed: Replay, measured: tuple[float, dict[Level, float]] | None = None
+) -> tuple[float, list[str]]:
+    """The score, and the reasons for it. By modelled time, unless a `measured` time and limits are given."""
     assert exercise.speed
     levels, slowest = exercise.speed.levels, max(timed.launches, key=lambda launch: launch.seconds)
 
+    def limit(level: Level) -> float:
+        return measured[1][level] if measured else time_limit(exercise, level)
+
     def misses(level: Level) -> bool:
         lacks_technique = level.technique is not None and not level.technique.is_used(slowest)
-        return lacks_technique or timed.seconds > time_limit(exercise, level)
+        return lacks_technique or (measured[0] if measured else timed.seconds) > limit(level)
+
+    def needs(level: Level) -> str:
+        technique = f", with {level.technique.name}" if level.technique else ""
+        return f"needs {'a measured ' * bool(measured)}{format_seconds(limit(level))} or less{technique}"
 
     # Each reference takes seconds to compile and run. Bisecting runs only those on either side of the answer.
-    earned = bisect.bisect_left(levels, True, key=misses)
-    reasons = [
-        f"Modelled time on a virtual {device_named(exercise.device).title}: {format_seconds(timed.seconds)} for "
-        f"{describe_case(exercise, exercise.speed.sizes)}. Limited by: {slowest.bound}."
-    ]
-    if slowest.analysis and (settings := slowest.analysis.code.settings):
-        reasons[0] += f" {slowest.kernel} was compiled for {settings}."
+    earned, reasons = bisect.bisect_left(levels, True, key=misses), []
     if earned:
         level = levels[earned - 1]
-        reasons.append(f'That earns the speed level "{level.name}", which {_needs(exercise, level)}.')
+        reasons.append(f'That earns the speed level "{level.name}", which {needs(level)}.')
     if earned < len(levels):
         level = levels[earned]
         worth = "full marks" if level.score == 1 else f"{level.score:.0%} of the marks"
         reasons.append(
-            f'The speed level "{level.name}" {_needs(exercise, level)}, for {worth}.'
+            f'The speed level "{level.name}" {needs(level)}, for {worth}.'
             f"\nTry: {level.hint(slowest) if callable(level.hint) else level.hint}"
         )
         reasons += [f"What costs the most:\n{advice.message}" for advice in slowest.advice[:1]]

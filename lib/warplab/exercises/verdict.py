@@ -47,6 +47,7 @@ class Verdict:
     versions: dict[str, str] = field(default_factory=versions)
     findings: list[str] = field(default_factory=list)  # their kinds
     launches: list[dict[str, Any]] = field(default_factory=list)  # of a right answer, on the last shapes
+    measured_seconds: float | None = None  # on a real GPU, at the last shapes
 
     @property
     def correct(self) -> bool:
@@ -54,7 +55,8 @@ class Verdict:
 
     def as_json(self) -> dict[str, Any]:
         names = ("exercise", "outcome", "correct", "score", "seconds", "reasons", "versions", "findings", "launches")
-        return {"version": 1, **{name: getattr(self, name) for name in names}}
+        measured = {} if self.measured_seconds is None else {"measured_seconds": self.measured_seconds}
+        return {"version": 1, **{name: getattr(self, name) for name in names}, **measured}
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> "Verdict":

@@ -1,6 +1,7 @@
 """From Numba, Triton, CUDA C++ and PTX to launches."""
 
-import wrapt
+import importlib
 
-# Triton is optional, and may be imported before or after warplab.
-wrapt.register_post_import_hook("warplab.frontends.triton.hooks:install", "triton")
+from warplab.frontends.imports import when_imported
+
+when_imported("triton", lambda _: importlib.import_module("warplab.frontends.triton.hooks").install())

@@ -13,10 +13,11 @@ from warplab.frontends.numba import session
 from warplab.frontends.numba.compile_errors import whole_dimensions
 from warplab.frontends.selection import current_device
 from warplab.gpu.launch import PTX_SOURCE, ArrayInfo, Code, Launch, Pointer
-from warplab.gpu.loading.program import link
+from warplab.gpu.loading.program import NEWEST_TARGET, link
 from warplab.perf.resources import run_assembler
 from warplab.ptx.names import demangle
 from warplab.runtime.backend import Backend
+from warplab.runtime.real import RealGpu, real_gpu
 
 _C_FILE = "warplab_cell.cu"
 
@@ -41,9 +42,9 @@ class Kernel:
         geometry = geometry_of(grid, block, shared_bytes)
 
         def launch(*values: Any) -> None:
-            backend = session.attached_backend()
+            backend = session.attached_backend() or real_gpu()
             if backend is None:
-                raise RuntimeError('CUDA C++ and PTX run on a virtual GPU only. Call warplab.use("t4") first.')
+                raise RuntimeError("There is no GPU to run on. Call warplab.use() first, for a virtual one.")
             code, parameters = self._module._code(self.__name__, backend)
             copies_back: list[Callable[[], Any]] = []
             try:
@@ -82,7 +83,7 @@ class Module:
             raise TypeError(f"Expected the source as text, not {type(source).__name__}.")
         self._source, self._is_c, self._number = source.removeprefix("\ufeff"), is_c, next(module_numbers)
         self._codes: dict[tuple[str, int], tuple[Code, list[Parameter]]] = {}
-        self._backends: weakref.WeakSet[Backend] = weakref.WeakSet()
+        self._backends: weakref.WeakSet[Backend | RealGpu] = weakref.WeakSet()
         self._entries(self.ptx)  # so that mistakes show now, not at the first launch
 
     @property
@@ -121,11 +122,11 @@ class Module:
             raise KeyError(f"The module has {problem} named {name!r}. It has: {', '.join(self._names()) or 'none'}.")
         return text, entries[0]
 
-    def _code(self, name: str, backend: Backend) -> tuple[Code, list[Parameter]]:
+    def _code(self, name: str, backend: Backend | RealGpu) -> tuple[Code, list[Parameter]]:
         if backend not in self._backends:
             self._backends.add(backend)
             weakref.finalize(self, backend.unload, self._number)
-        key = name, backend.device.target
+        key = name, min(backend.device.target, NEWEST_TARGET)  # a newer GPU runs older PTX
         if key not in self._codes:
             text, entry = self._find(*key)
             functions, lines = link((text,)).functions, dict(enumerate(self._source.split("\n"), 1))

@@ -4,11 +4,11 @@ from contextlib import ExitStack
 
 from warplab.frontends.numba import session
 from warplab.gpu.devices import DEVICES, Device, device_named
+from warplab.runtime.real import RealGpu, real_gpu
 from warplab.runtime.virtual import VirtualGpu
 
 _attachment = ExitStack()
 _virtual: VirtualGpu | None = None  # kept while a real GPU is in use, so that its arrays outlive that
-_real_gpu: list[str | None] = []  # looked for once, before anything is attached
 
 
 class Banner(str):
@@ -21,7 +21,6 @@ class Banner(str):
 def virtual_gpu(device: Device, checks: bool = True) -> VirtualGpu:
     """Attaches the process's one virtual GPU, set up as this device."""
     global _virtual
-    _real_gpu_name()
     _virtual = _virtual or VirtualGpu(device, checks)
     _virtual.configure(device, checks)
     if session.attached_backend() is None:
@@ -30,10 +29,9 @@ def virtual_gpu(device: Device, checks: bool = True) -> VirtualGpu:
     return _virtual
 
 
-def _real_gpu_name() -> str | None:
-    if not _real_gpu and session.attached_backend() is None:
-        _real_gpu.append(session.real_gpu_name())
-    return _real_gpu[0] if _real_gpu else None
+def real_gpu_in_use() -> RealGpu | None:
+    """None where a virtual device has been chosen over it."""
+    return None if session.attached_backend() else real_gpu()
 
 
 def current_device() -> Device:
@@ -49,11 +47,12 @@ def use(device: str = "auto", checks: bool = True) -> Banner:
     outside every array raises either way.
     """
     pinned = _virtual is not None and _virtual.pinned
-    if device == "auto" and not pinned and (name := _real_gpu_name()):
+    if device == "auto" and not pinned and (real := real_gpu()):
         _attachment.close()
         session.forget_launch_configurations()
         session.quieten_small_grids()
-        return Banner(f"warplab: kernels run on this computer's {name}.")
+        title = real.device.title
+        return Banner(f"warplab: kernels run on this computer's {title}. Checks and profiles use a virtual GPU too.")
     chosen = current_device() if device == "auto" and pinned else device_named("t4" if device == "auto" else device)
     virtual_gpu(chosen, checks)
     return Banner(

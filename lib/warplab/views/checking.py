@@ -2,11 +2,12 @@
 
 from typing import Any
 
-from warplab.exercises.judge import judge
+from warplab.exercises.judge import Hardware, judge
 from warplab.exercises.lookup import exercise_named
 from warplab.exercises.progress import Mark
 from warplab.exercises.recording import record_answer
 from warplab.exercises.verdict import Verdict
+from warplab.frontends.selection import real_gpu_in_use
 from warplab.runtime.errors import Explained
 from warplab.runtime.forecast import working
 from warplab.views.grading_mode import is_grading
@@ -28,7 +29,8 @@ def check(answer: Any, exercise: str | None = None) -> Verdict:
         raise ValueError('Say which exercise this answers: warplab.check(answer, "name").')
     chosen = exercise_named(name)
     with working(f"Checking {name}"):
-        verdict = ShownVerdict(**vars(judge(chosen, record_answer(chosen, answer))))
+        judged = judge(chosen, record_answer(chosen, answer), hardware=Hardware(real_gpu_in_use()))
+    verdict = ShownVerdict(**vars(judged))
     remember(name, Mark(verdict.outcome, verdict.score))
     # Stock nbgrader gives full marks to any cell that does not raise.
     if is_grading() and verdict.score == 0:

@@ -22,7 +22,8 @@ class Card:
         self._advice = advice[:_PIECES_OF_ADVICE]
         if len(advice) > _PIECES_OF_ADVICE:
             self._advice.append(f"{len(advice) - _PIECES_OF_ADVICE} more will show once you have dealt with these.")
-        self._notes = readings.explain_bounds(self._groups) + [readings.ESTIMATE] * run.estimated
+        self._notes = [str(run.measured)] * bool(run.measured)
+        self._notes += readings.explain_bounds(self._groups) + [readings.ESTIMATE] * run.estimated
         if len(groups) > _ROWS:
             self._notes.append(f"Only the {_ROWS} costliest of {len(groups):,} rows are shown: `.to_pandas()` has all.")
 

@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 
 from warplab.exercises import plan
+from warplab.exercises.measuring import Measurement, like_the_virtual_gpus, measure
 from warplab.exercises.recording import StandIn, describe_failure, recording
 from warplab.exercises.replay import Replay
+from warplab.frontends.selection import real_gpu_in_use
 from warplab.gpu.devices import Device
 from warplab.gpu.launch import Code
 from warplab.gpu.memory import BadAddress, OutOfMemory
@@ -32,6 +34,7 @@ class Profiled:
     codes: Sequence[Code] = ()
     launches: list[LaunchReport] = field(default_factory=list)
     failure: plan.Failure | None = None
+    measured: Measurement | None = None  # where there is a real GPU
     stages: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # of Triton's compiler, by PTX
 
     @property
@@ -53,12 +56,12 @@ class Profiled:
     def estimated(self) -> bool:
         return any(launch.estimated for launch in self.launches)
 
-    def replay(self, steps: int | None = None, gpu: VirtualGpu | None = None) -> list[LaunchReport]:
+    def replay(self, steps: int | None = None, gpu: VirtualGpu | None = None) -> Replay:
         replay = Replay(self.device, Allowance(), estimate=self.estimate, gpu=gpu)
         for array in self.arrays:
             replay.add_array(array)
         replay.run(self.steps[:steps], self.codes)
-        return replay.launches
+        return replay
 
 
 def _host_copy(value: Any) -> np.ndarray | None:
@@ -94,7 +97,11 @@ def run_virtually(
     _record(run, function, args)
     if not run.failure:
         try:
-            run.launches = run.replay()
+            replay = run.replay()
         except (PtxError, LaunchError, OutOfMemory, BadAddress, TooMuchWork) as error:
             run.failure = plan.Failure("raised", str(error))
+            return run
+        run.launches = replay.launches
+        if run.launches and (gpu := real_gpu_in_use()):
+            run.measured = measure(gpu, replay, like_the_virtual_gpus(replay))
     return run

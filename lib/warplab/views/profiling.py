@@ -32,6 +32,11 @@ class Profile:
         return self._run.seconds
 
     @property
+    def measured_seconds(self) -> float | None:
+        """The median time on this computer's GPU; None if there is none, or it gave other results."""
+        return self._run.measured.seconds if self._run.measured else None
+
+    @property
     def problem(self) -> str | None:
         """Why the function is blank, could not run or has errors; None if all is well."""
         if self._run.failure:

@@ -11,6 +11,7 @@ from warplab.frontends import nvrtc
 from warplab.frontends.numba.context import VirtualRuntime
 from warplab.frontends.patching import Patch
 from warplab.gpu.memory import host_bytes
+from warplab.runtime.real import has_real_gpu
 
 
 class DriverCalls:
@@ -103,7 +104,7 @@ def driver_patches(runtime: VirtualRuntime) -> Iterator[Patch]:
     calls, real = DriverCalls(runtime), driver.driver
     yield from ((real, name, getattr(calls, name)) for name in vars(DriverCalls) if name.startswith("cu"))
     # Beside a real GPU the other calls stay as they are: its arrays may be freed at any moment.
-    if real.initialization_error is not None:
+    if not has_real_gpu():
         yield real, "_cuda_python_wrap_fn", _unsupported
     yield real, "get_device", lambda devnum=0: runtime.gpus[devnum]
     yield real, "is_initialized", True

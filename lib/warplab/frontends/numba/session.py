@@ -52,14 +52,6 @@ def array_argument(value: Any, stream: Any, copies_back: list[Callable[[], Any]]
     return argument_to_device(cuda.InOut(value), copies_back, stream)
 
 
-def real_gpu_name() -> str | None:
-    """Only meaningful while nothing is attached."""
-    if not cuda.is_available() or not len(cuda.gpus):
-        return None
-    name = cuda.get_current_device().name
-    return name.decode() if isinstance(name, bytes) else name
-
-
 def quieten_small_grids() -> None:
     config.CUDA_LOW_OCCUPANCY_WARNINGS = 0
 

@@ -8,7 +8,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import wrapt
 from triton import testing
 from triton.backends.nvidia.compiler import CUDABackend
 from triton.compiler.compiler import ASTSource, CompiledKernel
@@ -16,6 +15,7 @@ from triton.runtime.autotuner import Autotuner
 from triton.runtime.driver import DriverConfig
 from triton.runtime.jit import JITFunction
 
+from warplab.frontends.imports import when_imported
 from warplab.frontends.numba.session import attached_backend
 from warplab.frontends.numba.tensors import add_tensor_methods
 from warplab.frontends.triton import compile_errors, compiling, tuning
@@ -85,10 +85,10 @@ def _answer_for_torch(torch: Any) -> None:
         setattr(torch.cuda, name, _while_attached(getattr(torch.cuda, name), unless_torch_has_a_gpu(answer)))
 
 
-def install(_: Any) -> None:
+def install() -> None:
     os.environ.setdefault("TRITON_DEFAULT_FP_FUSION", "1")  # the default, of which Triton 3.9 warns unless it is set
     add_tensor_methods()
-    wrapt.register_post_import_hook(_answer_for_torch, "torch")
+    when_imported("torch", _answer_for_torch)
     DriverConfig.active = property(_while_attached(DriverConfig.active.fget, lambda *_: Driver()))
     JITFunction.run = _while_attached(JITFunction.run, _run)
     Autotuner.run = tuning.keeping_devices_apart(_while_attached(Autotuner.run, tuning.run))

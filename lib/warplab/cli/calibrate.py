@@ -1,0 +1,84 @@
+"""`warplab calibrate`."""
+
+from __future__ import annotations
+
+import dataclasses
+import statistics
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from warplab.cli.output import FAILED, writable, write_report, wrong_call
+from warplab.gpu.devices import DEVICES, Device, device_named
+
+if TYPE_CHECKING:
+    from warplab.runtime.real import RealGpu
+
+
+def _nearest(gpu: RealGpu) -> Device:
+    """The newest whose PTX it can run."""
+    older = [device for device in DEVICES.values() if device.target <= gpu.device.target]
+    return max(older, key=lambda device: device.target, default=DEVICES["t4"])
+
+
+def _rows(gpu: RealGpu, device: Device, chosen: list[str]) -> Iterator[dict[str, Any]]:
+    from warplab.exercises.cases import right_results
+    from warplab.exercises.ladders import families, timed_arrays, timed_exercise
+    from warplab.exercises.measuring import measure
+    from warplab.exercises.references import run_reference
+
+    known = dict(families())
+    if unknown := set(chosen) - set(known):
+        wrong_call(f"there is no ladder named {min(unknown)!r}. There are: {', '.join(known)}.")
+    for name in chosen or known:
+        exercise, arrays = timed_exercise(name), timed_arrays(name)
+        if device_named(exercise.device).target > device.target:
+            typer.echo(f"{name:34} is left out: it is written for a virtual {exercise.device}")
+            continue
+        for rung in known[name].LADDER:
+            replay = run_reference(rung, *arrays, device=device.name)
+            measured = measure(gpu, replay, right_results(exercise, arrays))
+            yield {
+                "kernel": f"{name}.{rung.__name__}",
+                "shapes": [array.shape for array in arrays],
+                "bound": max(replay.launches, key=lambda launch: launch.seconds).bound,
+                "modelled_seconds": replay.seconds,
+                "measured_seconds": measured.seconds,
+                "runs": measured.times,
+                "note": "" if measured.is_verified else str(measured),
+            }
+
+
+def calibrate(
+    ladders: Annotated[list[str] | None, typer.Argument(help="Such as gemm. By default, all of them.")] = None,
+    device: Annotated[str | None, typer.Option(help="The one to model. By default, the nearest to the GPU.")] = None,
+    report: Annotated[Path, typer.Option(help="Where to write it.", callback=writable)] = Path("calibration.json"),
+) -> None:
+    """Run the reference ladders on this computer's GPU, and write modelled time against measured."""
+    from warplab.exercises.verdict import versions
+    from warplab.perf.model import format_seconds
+    from warplab.runtime.real import real_gpu
+
+    if (gpu := real_gpu()) is None:
+        typer.echo("There is no NVIDIA GPU here to measure. `warplab doctor` says what was found.", err=True)
+        raise typer.Exit(FAILED)
+    try:
+        modelled = device_named(device) if device else _nearest(gpu)
+    except ValueError as error:
+        wrong_call(str(error))
+    typer.echo(f"Modelled on a virtual {modelled.title}, and measured on this computer's {gpu.device.title}:")
+    about = {"version": 1, "gpu": dataclasses.asdict(gpu.device), "device": modelled.name, "versions": versions()}
+    rows, errors = [], []
+    for row in _rows(gpu, modelled, ladders or []):
+        rows.append(row)
+        write_report(report, about | {"kernels": rows})
+        model, real = row["modelled_seconds"], row["measured_seconds"]
+        errors += [abs(model / real - 1)] if real else []
+        outcome = f"{format_seconds(real):>9} measured  {model / real:5.2f}x" if real else row["note"]
+        typer.echo(f"{row['kernel']:34} {format_seconds(model):>9} modelled  {outcome}")
+    if not errors:
+        typer.echo("Nothing could be measured.", err=True)
+        raise typer.Exit(FAILED)
+    typer.echo(f"The mean error is {statistics.mean(errors):.1%}, over {len(errors)} kernels. Wrote {report}.")

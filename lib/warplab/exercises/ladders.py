@@ -1,0 +1,38 @@
+"""The ladders of `warplab.kernels`, each with the exercise that gives its shape, inputs and device."""
+
+import importlib
+import importlib.util
+import pkgutil
+from collections.abc import Iterator
+from types import ModuleType
+
+from warplab import kernels
+from warplab.exercises.cases import arguments
+from warplab.exercises.catalog import EXERCISES
+from warplab.exercises.exercise import Arrays, KernelExercise
+
+
+def families() -> Iterator[tuple[str, ModuleType]]:
+    """Without Triton's, where that is not installed."""
+    for found in pkgutil.iter_modules(kernels.__path__):
+        if not found.name.startswith("triton_") or importlib.util.find_spec("triton"):
+            family = importlib.import_module(f"warplab.kernels.{found.name}")
+            if hasattr(family, "LADDER"):
+                yield found.name, family
+
+
+def timed_exercise(family: str) -> KernelExercise:
+    """The last whose top speed level this ladder sets."""
+    return [
+        exercise
+        for exercise in EXERCISES.values()
+        if isinstance(exercise, KernelExercise)
+        and exercise.speed
+        and str(exercise.speed.levels[-1].reference).startswith(f"{family}.")
+    ][-1]
+
+
+def timed_arrays(family: str) -> Arrays:
+    exercise = timed_exercise(family)
+    assert exercise.speed
+    return arguments(exercise, exercise.speed.sizes, "")

@@ -1,0 +1,157 @@
+"""The set-up cell, the address that it installs from, and Colab's two runtimes rebuilt from their package versions."""
+
+import json
+import shutil
+import subprocess
+import sys
+
+import nbformat
+import pytest
+from typer.testing import CliRunner
+
+from environments import stranger
+from grading.classes import ASSIGNMENT, FULL_MARKS, NOTEBOOK, grade, hand_in, new_course
+from support import ROOT
+from warplab.cli import app
+from warplab.exercises import lessons as lesson_files
+from warplab.exercises.lessons import lesson_named, lessons
+from warplab_grader import colab
+from warplab_grader.colab import Address
+from warplab_grader.course import Course
+from warplab_grader.notebooks import student_notebook
+
+# As of October 2026, less torch, which no lesson here imports. The CPU runtime has no compilers.
+BOTH = (
+    *("numpy==2.1.3", "numba==0.61.2", "pandas==2.2.3", "matplotlib==3.10.0", "rich==13.9.4", "jupytext==1.19.5"),
+    *("ipython==7.34.0", "ipykernel==6.17.1", "ipywidgets==7.7.1", "anywidget==0.9.21", "nbclient==0.10.4"),
+)
+RUNTIMES = {"cpu": BOTH, "gpu": (*BOTH, "numba-cuda[cu13]==0.28.2", "triton==3.6.0")}
+ONE_OF_EACH_MODULE = ("01_first_kernel", "01_shared_memory", "01_programs")
+
+
+def set_up_cell(lesson):
+    return student_notebook(lesson_named(lesson)).cells[0].source
+
+
+def without_packages(source, folder):
+    return subprocess.run([sys.executable, "-I", "-S", "-c", source], cwd=folder, capture_output=True, text=True)
+
+
+def test_with_no_address_the_cell_asks_for_a_wheel(tmp_path):
+    source = colab.setup_source(student_notebook(lessons()[0]), Address())
+    assert "Upload the course's warplab-*.whl" in without_packages(source, tmp_path).stderr
+
+
+def test_where_warplab_is_present_the_cell_does_nothing(monkeypatch, capsys):
+    monkeypatch.setattr(subprocess, "run", lambda *_, **__: pytest.fail("it ran a program"))
+    exec(set_up_cell("01_programs"), {})
+    assert capsys.readouterr() == ("", "")
+
+
+def test_only_tritons_lessons_ask_for_triton(tmp_path):
+    asking = {
+        lesson.module for lesson in lessons() if "triton" in student_notebook(lesson).cells[0].source.split("def ")[0]
+    }
+    assert asking == {"03_triton"}
+    (tmp_path / "warplab.py").touch()
+    lacking = without_packages(f"import sys; sys.path.append('.')\n{set_up_cell('01_programs')}", tmp_path)
+    assert "%pip install 'triton" in lacking.stderr
+
+
+@pytest.mark.parametrize(
+    ("text", "for_pip", "opens"),
+    [
+        ("https://github.com/a-b/c.d", "git+https://github.com/a-b/c.d@main", "a-b/c.d/blob/main"),
+        ("https://github.com/a/b.git", "git+https://github.com/a/b@main", "a/b/blob/main"),
+        ("https://github.com/a/b/tree/spring/", "git+https://github.com/a/b@spring", "a/b/blob/spring"),
+        ("git+https://example.org/a.git@v1", "git+https://example.org/a.git@v1", None),
+        ("https://example.org/warplab-1-py3-none-any.whl", "https://example.org/warplab-1-py3-none-any.whl", None),
+    ],
+)
+def test_an_address(text, for_pip, opens):
+    assert Address(text).for_pip == for_pip
+    link = f"[Open in Colab](https://colab.research.google.com/github/{opens}/lessons/index.ipynb)" if opens else ""
+    assert Address(text).colab_link("index") == link
+
+
+@pytest.mark.parametrize("text", ["warplab", "--index-url=x", "https://example.org", 'https://github.com/a/b")', "a/b"])
+def test_what_is_no_address_is_refused(text):
+    result = CliRunner().invoke(app, ["colab", "--", text])
+    assert (result.exit_code, "no address to install from" in result.output) == (2, True)
+
+
+def test_one_command_points_a_fork_at_itself_and_another_undoes_it(tmp_path, monkeypatch):
+    shutil.copytree(ROOT / "lessons", tmp_path / "lessons")
+    for name in ("README.md", "run"):
+        shutil.copy(ROOT / name, tmp_path)
+    for module in (lesson_files, colab):
+        monkeypatch.setattr(module, "lessons_folder", lambda: tmp_path / "lessons")
+
+    def texts_after(address):
+        assert CliRunner().invoke(app, ["colab", address]).exit_code == 0
+        return {path.name: path.read_text() for path in (tmp_path / "README.md", *tmp_path.rglob("*.ipynb"))}
+
+    for name, text in texts_after("https://github.com/someone/fork").items():
+        assert "colab.research.google.com/github/someone/fork/blob/main/lessons/" in text
+        assert name == "README.md" or "git+https://github.com/someone/fork@main" in text
+    assert not any("someone" in text for text in texts_after("").values())
+
+
+def test_a_course_has_its_own_address(tmp_path):
+    course = new_course(tmp_path / "course")
+    secret = Course(course).secret
+    assert CliRunner().invoke(app, ["colab", "git+https://example.org/ours", "--course", str(course)]).exit_code == 0
+    released = (Course(course).release(ASSIGNMENT) / NOTEBOOK).read_text()
+    assert "git+https://example.org/ours" in released
+    assert "Open in Colab" not in released
+    assert (Course(course).secret, (course / "warplab-course.json").stat().st_mode & 0o777) == (secret, 0o600)
+
+
+def solved_copy(name):
+    lesson = lesson_named(name)
+    notebook, answers = student_notebook(lesson), (cell.solved for cell in lesson.cells() if "answer" in cell.tags)
+    for cell in notebook.cells:
+        cell.source = next(answers) if "_answer" in cell.id else cell.source
+    return notebook
+
+
+def as_colab_downloads_it(notebook):
+    """In format 4.0, with its ids in the metadata, and its own notes beside them."""
+    saved = json.loads(nbformat.writes(notebook)) | {"nbformat_minor": 0}
+    saved["metadata"] |= {"colab": {"provenance": []}, "accelerator": "GPU"}
+    for cell in saved["cells"]:
+        cell["metadata"] |= {"id": cell.pop("id"), "colab": {"base_uri": "https://localhost:8080/"}, "outputId": "0"}
+    return saved
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("runtime", RUNTIMES)
+def test_a_lesson_of_each_module_runs_with_no_restart(runtime, tmp_path):
+    assert {lesson_named(name).module for name in ONE_OF_EACH_MODULE} == {lesson.module for lesson in lessons()}
+    subprocess.run([sys.executable, "-m", "pip", "wheel", "-q", "--no-deps", ROOT], cwd=tmp_path, check=True)
+    (wheel,) = tmp_path.glob("*.whl")
+    with stranger("3.13") as user:
+        user.pip("install", "--quiet", *RUNTIMES[runtime])
+        user.pip("uninstall", "--quiet", "--yes", "notebook", "jupyterlab")  # ipywidgets 7 brings them
+        before, shared = set(user.pip("freeze").split()), shutil.copy(wheel, user.home.parent)
+        for name in ONE_OF_EACH_MODULE:
+            notebook = solved_copy(name)
+            if name == ONE_OF_EACH_MODULE[0]:
+                shutil.copy(wheel, user.home)
+                notebook.cells[0].source = colab.setup_source(notebook, Address())
+            else:
+                notebook.cells[0].source = colab.setup_source(notebook, Address(f"file://{shared}"))
+            notebook.cells.insert(0, nbformat.v4.new_code_cell("import numpy, pandas"))  # as Colab has by then
+            user.run("jupyter-execute", "--inplace", user.write(f"{name}.ipynb", nbformat.writes(notebook)))
+            text, count = (user.home / f"{name}.ipynb").read_text(), str(notebook).count("warplab.check(")
+            assert f"Full marks on {count} of {count}" in text
+            assert '"stderr"' not in text
+            after = set(user.pip("freeze").split())
+            assert before <= after
+            assert any(item.startswith("triton") for item in after) == (runtime == "gpu" or name == "01_programs")
+            assert not any(item.startswith(("nbgrader", "jupyterlab=")) for item in after)
+            user.pip("uninstall", "--quiet", "--yes", "warplab")  # each notebook gets a new runtime
+            (user.home / wheel.name).unlink(missing_ok=True)
+        download = as_colab_downloads_it(nbformat.read(user.home / NOTEBOOK, as_version=4))
+    inbox = hand_in(tmp_path / "inbox", {"ada": {f"Copy of {NOTEBOOK}": download}})
+    assert grade(new_course(tmp_path / "course"), inbox)["ada"]["score"] == FULL_MARKS

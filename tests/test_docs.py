@@ -1,0 +1,140 @@
+"""The manual's commands, run as it gives them, and its links."""
+
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import nbformat
+import pytest
+from typer.main import get_command
+
+import warplab
+from grading.classes import hand_in, rows_of, zipped
+from support import ROOT, TILED
+from warplab.cli import app
+from warplab.exercises.lessons import lessons
+from warplab.runtime.real import has_real_gpu
+from warplab_grader.course import Course
+
+PAGES = {path.name: path for path in (ROOT / "README.md", *ROOT.glob("docs/*.md"))}
+NOT_RUN = {
+    "./run test": "it is running now",
+    "uv pip compile": "it would change the lock",
+    "python3 -m pip wheel": "test_installs.py builds one",
+}
+
+
+def commands(page):
+    blocks = re.findall(r"^```sh\n(.*?)^```", PAGES[page].read_text(), re.MULTILINE | re.DOTALL)
+    return [line for block in blocks for line in block.splitlines() if not line.startswith(tuple(NOT_RUN))]
+
+
+def run(line, folder):
+    """A server is stopped once it is up."""
+    line = re.sub(r"^\./run\b", "warplab", line)
+    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}", "BROWSER": "true"}
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True, "start_new_session": True}
+    with subprocess.Popen(["bash", "-c", line], cwd=folder, env=environment, **options) as process:
+        output = ""
+        for text in process.stdout:
+            output += text
+            if line.startswith("warplab lab") and "is running at" in text:
+                os.killpg(process.pid, signal.SIGKILL)
+                return 0, output
+    return process.returncode, output
+
+
+def follow(lines, folder):
+    for line in lines:
+        if line.startswith("cd "):
+            folder /= line.removeprefix("cd ")
+            continue
+        status, output = run(line, folder)
+        assert status == 0, f"{line}\n{output}"
+
+
+def answered(course, assignment, cell, source):
+    (path,) = (course / "release" / assignment).glob("*.ipynb")
+    notebook = nbformat.read(path, as_version=4)
+    next(item for item in notebook.cells if item.id == cell).source = source
+    return notebook
+
+
+def test_every_page_with_commands_is_followed_here():
+    followed = {"README.md", "students.md", "grading.md", "lms.md", "private-exercises.md", "real-gpus.md"}
+    assert {page for page in PAGES if commands(page)} == followed | {"writing-lessons.md"}
+
+
+def test_the_students_commands(tmp_path):
+    follow(commands("README.md") + commands("students.md"), tmp_path)
+    assert (tmp_path / "workspace/index.ipynb").is_file()
+
+
+def test_the_instructors_commands(tmp_path):
+    course, lines = tmp_path / "my-course", commands("grading.md")
+    first_grading = next(number for number, line in enumerate(lines) if " grade " in line)
+    follow(lines[:first_grading], tmp_path)
+    notebook = answered(course, "02_tiling-05_gemm", "matmul_answer", TILED)
+    zipped(tmp_path / "submissions.zip", {"doejo_7_9_05_gemm.ipynb": notebook})
+    (tmp_path / "exported.csv").write_text('Student,ID,Section,GEMM (5)\n    Points Possible,,,14\n"Doe, Jo",7,A,\n')
+    follow(lines[first_grading:] + commands("lms.md"), tmp_path)
+    assert (tmp_path / "filled.csv").read_text().endswith("A,10.00\n")
+
+    (course / "exercises").mkdir()
+    example = Path(shutil.copy(ROOT / "examples/private_exercise/row_energy.py", course / "exercises")).read_text()
+    assert example in PAGES["private-exercises.md"].read_text()
+    *releasing, grading = commands("private-exercises.md")
+    follow(releasing, tmp_path)
+    solution = "from numba import float32\n" + example.partition("# BEGIN SOLUTION")[2]
+    hand_in(course / "handed-in", {"jo": answered(course, "row_energy", "row_energy_answer", solution)})
+    follow([grading], course)
+    assert rows_of(course / "grades.csv")["jo"]["score"] == "10"
+
+
+@pytest.mark.slow
+def test_a_lesson_writers_commands(tmp_path):
+    for name in ("tests", "benchmarks", "examples", "pyproject.toml"):
+        (tmp_path / name).symlink_to(ROOT / name)
+    follow(commands("writing-lessons.md"), tmp_path)
+    assert (tmp_path / "look/05_gemm.md").is_file()
+
+
+def test_calibrating(tmp_path):
+    (line,) = commands("real-gpus.md")
+    status, output = run(line, tmp_path)
+    assert (status, "no NVIDIA GPU" in output) == ((0, False) if has_real_gpu() else (1, True))
+
+
+def test_the_twelve_weeks_release_every_lesson_in_order(tmp_path):
+    course = Course.create(tmp_path)
+    rows = re.findall(r"^\| \d+ \|([^|]*)\|", PAGES["twelve-weeks.md"].read_text(), re.MULTILINE)
+    names = re.findall(r"`(\w+)`", "".join(rows))
+    assert (len(rows), list(map(course.assignment_named, names))) == (12, [lesson.assignment for lesson in lessons()])
+
+
+def test_the_reference_has_every_function_command_and_flag():
+    def leaves(command, path):
+        for name, member in getattr(command, "commands", {}).items():
+            yield from () if member.hidden else leaves(member, f"{path} {name}")
+        if not hasattr(command, "commands"):
+            yield path, [(option.secondary_opts or option.opts)[0] for option in command.params]
+
+    text = PAGES["reference.md"].read_text()
+    assert [name for name in warplab.__all__ if f"`warplab.{name}(" not in text] == []
+    for path, options in leaves(get_command(app), "warplab"):
+        row = re.search(rf"^\| `{path}\b.*", text, re.MULTILINE)[0]
+        assert [option for option in options if option.startswith("--") and option not in row] == []
+
+
+@pytest.mark.parametrize("page", sorted(PAGES))
+def test_its_links_resolve(page):
+    text = re.sub(r"```.*?```|`[^`]*`(?!\])", "", PAGES[page].read_text(), flags=re.DOTALL)
+    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text):
+        target = PAGES[page].parent / file if file else PAGES[page]
+        assert target.exists(), file
+        headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE) if anchor else []
+        assert not anchor or anchor in [re.sub(r"[^\w -]", "", item).lower().replace(" ", "-") for item in headings]
