@@ -5,6 +5,8 @@ import warplab
 from warplab.runtime.real import real_gpu
 from warplab.runtime.virtual import VirtualGpu
 
+LONGEST = ("test_numba_suite.py", "test_exercises.py", "test_lessons.py")
+
 
 def pytest_addoption(parser):
     parser.addoption("--full", action="store_true", help="also run the slow tests")
@@ -19,6 +21,7 @@ def pytest_configure(config):
 
 
 def pytest_collection_modifyitems(config, items):
+    items.sort(key=lambda item: item.path.name not in LONGEST)  # so that no worker ends alone on one of them
     for marker, option in (("slow", "--full"), ("hardware", "--hardware")):
         for item in () if config.getoption(option) else items:
             if item.get_closest_marker(marker):

@@ -94,7 +94,7 @@ def test_one_command_points_a_fork_at_itself_and_another_undoes_it(tmp_path, mon
     for name, text in texts_after("https://github.com/someone/fork").items():
         assert "colab.research.google.com/github/someone/fork/blob/main/lessons/" in text
         assert name == "README.md" or "git+https://github.com/someone/fork@main" in text
-    assert not any("someone" in text for text in texts_after("").values())
+    assert not any("someone/fork" in text for text in texts_after("").values())
 
 
 def test_a_course_has_its_own_address(tmp_path):

@@ -132,7 +132,7 @@ def test_the_reference_has_every_function_command_and_flag():
 
 @pytest.mark.parametrize("page", sorted(PAGES))
 def test_its_links_resolve(page):
-    text = re.sub(r"```.*?```|`[^`]*`(?!\])", "", PAGES[page].read_text(), flags=re.DOTALL)
+    text = re.sub(r"```.*?```|`[^`]*`", "", PAGES[page].read_text(), flags=re.DOTALL)
     for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text):
         target = PAGES[page].parent / file if file else PAGES[page]
         assert target.exists(), file
