@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from numba import cuda
 from numba.cuda.cudadrv import driver as numbas_driver
+from triton.testing import do_bench
 from typer.testing import CliRunner
 
 import on_hardware
@@ -149,6 +150,13 @@ def test_measured_marks_are_ratios_to_the_reference_on_the_same_gpu(source, scor
     assert verdict.score == score
     assert "needs a measured" in as_text(verdict)
     assert fake.calls.count("cuModuleLoadData") == 2
+
+
+def test_with_no_torch_do_bench_still_measures(fake):
+    gpu = real.real_gpu()
+    address = gpu.allocate(10**6)
+    times = do_bench(lambda: gpu.fill(address, 0, 10**6), return_mode="all")
+    assert times == pytest.approx([1000 * 10**6 / fake.gpu.device.dram_bytes_per_second] * 11)
 
 
 def test_calibrate(fake, tmp_path, monkeypatch):

@@ -35,6 +35,7 @@ def write_file(path: Path, data: bytes) -> None:
 
 
 def replace_folder(folder: Path, files: Mapping[str, bytes]) -> None:
+    """A kill may leave part of it, which the next run sees and writes again."""
     if folder.is_dir() and {entry.name: entry.read() for entry in folder_entries(folder)} == files:
         return
     shutil.rmtree(folder, ignore_errors=True)

@@ -71,6 +71,9 @@ def test_tuning_an_unguarded_accumulation_is_refused(tmp_path):
     assert refused.score == 0
     assert 'reset_to_zero=["out"]' in as_text(refused)
     assert verdict_on(adding.replace('"K"]', '"K"], restore_value=["out"]'), tmp_path).correct
+    cleared_only_by_tuning = adding.replace('"K"]', '"K"], reset_to_zero=["out"]').replace("out.zero_()", "pass")
+    plans = record_answer(SMALL, define(cleared_only_by_tuning, tmp_path, "matmul")).plans
+    assert [len(plan.steps) for plan in plans] == [1, 1, 1]
 
 
 def test_tf32_rounding_is_told_from_a_mistake(tmp_path):
@@ -117,3 +120,9 @@ def test_it_is_judged_in_the_sandbox(tmp_path):
         "def to_fahrenheit(x, out):\n    kernel[(triton.cdiv(x.numel(), 128),)](x, out, x.numel())\n"
     )
     assert "full marks" in warplab_command("check", "to_fahrenheit", tmp_path / "answer.py").stdout
+
+
+def test_tritons_interpreter_is_refused_by_name(tmp_path, monkeypatch):
+    monkeypatch.setenv("TRITON_INTERPRET", "1")
+    untuned = MATMUL.replace("for tile in (16, 32)", "for tile in (16,)")
+    assert "TRITON_INTERPRET is set" in as_text(verdict_on(untuned, tmp_path))

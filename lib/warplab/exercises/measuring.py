@@ -4,7 +4,7 @@ import functools
 import itertools
 import statistics
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,11 +14,9 @@ from warplab.exercises.replay import Replay
 from warplab.gpu.launch import Code, Launch, Pointer
 from warplab.gpu.loading.program import link, load_program
 from warplab.perf.model import format_seconds
-from warplab.runtime.real import CannotRun, RealGpu
+from warplab.runtime.real import RUNS, WARM_UPS, CannotRun, RealGpu
 
-WARM_UPS, RUNS = 2, 11
 _UNSET = 0xFF  # NaN as a float
-_LEAST_FLUSH = 2**27  # bytes; writing them also keeps the GPU busy while the host queues the launches
 
 _module_numbers = itertools.count(-1, -1)  # apart from those of plain launches
 
@@ -53,18 +51,13 @@ class _Bench:
 
     def __init__(self, gpu: RealGpu, replay: Replay, stack: ExitStack) -> None:
         self._gpu, self._replay, self._stack = gpu, replay, stack
-        self.arrays = [self.allocate(array.nbytes) for array, _ in replay.arrays]
+        self.arrays = [self._allocate(array.nbytes) for array, _ in replay.arrays]
         sizes = {at: step.size for at, step in enumerate(replay.steps) if isinstance(step, plan.Allocate)}
-        self._scratch = {at: self.allocate(size) for at, size in sizes.items()}
+        self._scratch = {at: self._allocate(size) for at, size in sizes.items()}
         self._modules: dict[int, int] = {}
 
-    def allocate(self, size: int) -> int:
-        def free() -> None:
-            with suppress(CannotRun):  # after a fault, every call reports it again
-                self._gpu.free(address)
-
-        address = self._gpu.allocate(size)
-        self._stack.callback(free)
+    def _allocate(self, size: int) -> int:
+        self._stack.callback(self._gpu.free, address := self._gpu.allocate(size))
         return address
 
     def _module(self, number: int) -> int:
@@ -115,14 +108,9 @@ def _do(actions: Sequence[Callable[[], None]]) -> None:
 
 
 def _timed_runs(gpu: RealGpu, replay: Replay, runs: int) -> tuple[list[float], list[np.ndarray]]:
-    gpu.make_current()
-    with ExitStack() as stack:
-        bench, flush_bytes, times = _Bench(gpu, replay, stack), max(_LEAST_FLUSH, 2 * gpu.device.l2_bytes), []
-        flush = bench.allocate(flush_bytes)
-        for _ in range(runs):
-            actions = bench.reset()
-            gpu.fill(flush, 0, flush_bytes)
-            times.append(gpu.seconds_of(functools.partial(_do, actions)))
+    with gpu.stopwatch() as stopwatch, ExitStack() as stack:
+        bench = _Bench(gpu, replay, stack)
+        times = [stopwatch(functools.partial(_do, bench.reset())) for _ in range(runs)]
         pairs = zip(bench.arrays, replay.arrays, strict=True)
         return times, [gpu.read(at, like.nbytes).view(like.dtype).reshape(like.shape) for at, (like, _) in pairs]
 

@@ -49,8 +49,7 @@ class Recording:
         if "NotImplementedError" in function.__code__.co_names:
             self.placeholder = str(Unfinished(function.__name__))
 
-    def plan(self, function: Callable[..., Any], arguments: Sequence[Any], sizes: Sizes = ()) -> Plan:
-        """Each distinct StandIn among the arguments becomes a buffer, in order."""
+    def _call(self, function: Callable[..., Any], arguments: Sequence[Any]) -> None:
         self.recorder.begin()
         stand_ins = {id(item): item for item in arguments if isinstance(item, StandIn)}
         arrays = {
@@ -58,9 +57,16 @@ class Recording:
             for key, item in stand_ins.items()
         }
         function(*(arrays.get(id(item), item) for item in arguments))
-        self.triton.settled = True
         if self.recorder.refusal:
             raise self.recorder.refusal
+
+    def plan(self, function: Callable[..., Any], arguments: Sequence[Any], sizes: Sizes = ()) -> Plan:
+        """Each distinct StandIn among the arguments becomes a buffer, in order."""
+        self.triton.has_tuned = False
+        self._call(function, arguments)
+        if self.triton.has_tuned:  # a call that tunes also clears arrays, which later calls cannot count on
+            self._call(function, arguments)
+        self.triton.settled = True
         return Plan(sizes, tuple(self.recorder.steps))
 
 

@@ -3,7 +3,7 @@
 import contextlib
 import ctypes
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +16,9 @@ from warplab.gpu.launch import Code, Launch, Pointer
 from warplab.gpu.loading.kernel_cache import kernel_cache
 from warplab.gpu.loading.program import load_program
 from warplab.runtime.errors import Explained, KernelError
+
+WARM_UPS, RUNS = 2, 11
+_LEAST_FLUSH = 2**27  # bytes; writing them also keeps the GPU busy while the host queues the launches
 
 
 class CannotRun(Explained):
@@ -75,7 +78,7 @@ class RealGpu:
         return int(_call("cuMemAlloc", max(1, size)))
 
     def free(self, address: int) -> None:
-        _call("cuMemFree", address)
+        driver.cuMemFree(address)  # after a fault this fails too, and must not hide it
 
     def write(self, address: int, data: np.ndarray) -> None:
         _call("cuMemcpyHtoD", address, data.ctypes.data, data.nbytes)
@@ -131,7 +134,7 @@ class RealGpu:
         self.make_current()
         self.prepared(launch, stream)()
 
-    def seconds_of(self, call: Callable[[], object]) -> float:
+    def _seconds_of(self, call: Callable[[], object]) -> float:
         """Between two events, on the GPU's own clock."""
         with contextlib.ExitStack() as stack:
             start, end = events = [_call("cuEventCreate", 0) for _ in range(2)]
@@ -142,6 +145,21 @@ class RealGpu:
             _call("cuEventRecord", end, 0)
             _call("cuEventSynchronize", end)
             return _call("cuEventElapsedTime", start, end) / 1000
+
+    @contextlib.contextmanager
+    def stopwatch(self) -> Iterator[Callable[[Callable[[], object]], float]]:
+        """Gives a function that empties the L2 cache, and then times a call."""
+
+        def seconds_of(call: Callable[[], object]) -> float:
+            self.fill(flush, 0, size)
+            return self._seconds_of(call)
+
+        self.make_current()
+        flush = self.allocate(size := max(_LEAST_FLUSH, 2 * self.device.l2_bytes))
+        try:
+            yield seconds_of
+        finally:
+            self.free(flush)
 
 
 @functools.cache

@@ -18,7 +18,7 @@ from triton.runtime.jit import JITFunction
 from warplab.frontends.imports import when_imported
 from warplab.frontends.numba.session import attached_backend
 from warplab.frontends.numba.tensors import add_tensor_methods
-from warplab.frontends.triton import compile_errors, compiling, tuning
+from warplab.frontends.triton import benchmarks, compile_errors, compiling, tuning
 from warplab.frontends.triton.driver import Driver, loading
 from warplab.frontends.triton.session import afresh
 
@@ -37,7 +37,7 @@ def _redirect(function: Any, hook: Callable[..., Any]) -> None:
     """In place, so that a name which was imported earlier follows."""
     original = types.FunctionType(function.__code__, function.__globals__, argdefs=function.__defaults__)
     function.__code__ = (lambda *arguments, _to, **options: _to(*arguments, **options)).__code__
-    function.__defaults__, function.__kwdefaults__ = None, {"_to": _while_attached(original, hook)}
+    function.__defaults__, function.__kwdefaults__ = None, {"_to": functools.partial(hook, original)}
     function.__wrapped__ = original
 
 
@@ -85,9 +85,19 @@ def _answer_for_torch(torch: Any) -> None:
         setattr(torch.cuda, name, _while_attached(getattr(torch.cuda, name), unless_torch_has_a_gpu(answer)))
 
 
+def _refuse_device_arrays(interpreter: Any) -> None:
+    def run(interpret: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+        if any(hasattr(value, "copy_to_host") for value in (*arguments, *options.values())):
+            raise RuntimeError("TRITON_INTERPRET is set, so Triton compiles nothing. Unset it and start again.")
+        return interpret(*arguments, **options)
+
+    interpreter.InterpretedFunction.run = _while_attached(interpreter.InterpretedFunction.run, run)
+
+
 def install() -> None:
     os.environ.setdefault("TRITON_DEFAULT_FP_FUSION", "1")  # the default, of which Triton 3.9 warns unless it is set
     add_tensor_methods()
+    when_imported("triton.runtime.interpreter", _refuse_device_arrays)
     when_imported("torch", _answer_for_torch)
     DriverConfig.active = property(_while_attached(DriverConfig.active.fget, lambda *_: Driver()))
     JITFunction.run = _while_attached(JITFunction.run, _run)
@@ -98,4 +108,4 @@ def install() -> None:
     if hasattr(CompiledKernel, "__del__"):
         CompiledKernel.__del__ = _unload(CompiledKernel.__del__)
     for benchmark in (testing.do_bench, testing.do_bench_cudagraph):
-        _redirect(benchmark, tuning.do_bench)
+        _redirect(benchmark, benchmarks.do_bench)

@@ -9,6 +9,7 @@ from typing import Any
 class Afresh:
     def __init__(self, inspect_kernel: Callable[[Any], None]) -> None:
         self.inspect_kernel = inspect_kernel
+        self.has_tuned = False
         self.settled = False  # from then on, an autotuner that has a winner keeps it at every shape
         self.stages: dict[str, Mapping[str, Any]] = {}  # what each stage of the compiler made, by the final PTX
         self.undo = ExitStack()

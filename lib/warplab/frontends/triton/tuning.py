@@ -1,8 +1,6 @@
-"""Benchmarks and autotuning in modelled time."""
+"""Autotuning: for each device apart, and once for a whole recording."""
 
-import contextvars
 import functools
-import inspect
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -12,28 +10,13 @@ from warplab.findings.finding import Finding
 from warplab.findings.source_map import SourceMap
 from warplab.frontends.numba.session import attached_backend
 from warplab.frontends.patching import patched
+from warplab.frontends.triton.benchmarks import benchmarked
 from warplab.frontends.triton.session import afresh
 from warplab.gpu import addresses
 from warplab.gpu.launch import Pointer
 from warplab.perf.analysis import Analysis
 from warplab.runtime.errors import KernelError, warn_of
 from warplab.runtime.report import LaunchReport
-
-_trials = contextvars.ContextVar[list[LaunchReport] | None]("trials", default=None)  # of the autotuner at work
-
-
-def do_bench(original: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
-    """In milliseconds. One run will do, since modelled time does not vary."""
-    call = inspect.signature(original).bind(*arguments, **options)
-    call.apply_defaults()
-    backend, quantiles = attached_backend(), call.arguments["quantiles"]
-    assert backend
-    seconds, launches = backend.benchmark(call.arguments["fn"])
-    if (trials := _trials.get()) is not None:
-        trials += launches
-    if quantiles is not None and len(quantiles) > 1:
-        return [1000 * seconds] * len(quantiles)
-    return [1000 * seconds] if quantiles is None and call.arguments["return_mode"] == "all" else 1000 * seconds
 
 
 def _accumulations(launch: Analysis) -> Iterator[tuple[str, int]]:
@@ -80,7 +63,7 @@ def run(run_tuner: Callable[..., Any], tuner: Any, *arguments: Any, **options: A
     recording, trials = afresh.get(), list[LaunchReport]()
     if recording:
         recording.borrow(tuner, cache={}, winner=None)
-    token = _trials.set(trials)
+    token = benchmarked.set(trials)
     try:
         # A choice on disk is a real GPU's, and ours must not become one.
         with patched([(tuner, "cache_results", False), (tuner, "configs", tuner.configs)]):
@@ -88,9 +71,10 @@ def run(run_tuner: Callable[..., Any], tuner: Any, *arguments: Any, **options: A
                 _keep_the_winner(tuner, arguments, options)
             result = run_tuner(tuner, *arguments, **options)
     finally:
-        _trials.reset(token)
+        benchmarked.reset(token)
     mistake = _unguarded_accumulation(tuner, trials)
     if recording:
+        recording.has_tuned |= bool(trials)
         tuner.winner = tuner.winner or tuner.best_config
         if mistake:  # the plan holds only the winner's run, so its replay would hide this
             raise KernelError([mistake])
@@ -106,7 +90,9 @@ def keeping_devices_apart(run_tuner: Callable[..., Any]) -> Callable[..., Any]:
     def run_on_this_device(tuner: Any, *arguments: Any, **options: Any) -> Any:
         if not afresh.get():
             device = getattr(attached_backend(), "device", None)
-            tuner.cache = vars(tuner).setdefault("caches", {device: tuner.cache}).setdefault(device, {})
+            caches = vars(tuner).setdefault("caches", {})
+            caches[getattr(tuner, "last_device", device)] = tuner.cache
+            tuner.cache, tuner.last_device = caches.get(device, {}), device
         return run_tuner(tuner, *arguments, **options)
 
     return run_on_this_device
