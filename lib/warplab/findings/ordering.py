@@ -5,6 +5,7 @@ knows a set of facts, held as the bits of an integer, and atomics carry those se
 """
 
 import functools
+import itertools
 import operator
 from collections import defaultdict
 from collections.abc import Iterable
@@ -16,6 +17,8 @@ import numpy as np
 from warplab.gpu.core import layout
 from warplab.gpu.core.native import Record
 from warplab.gpu.execution import Burst
+
+_MOST_BYTES_PUT_OFF = 2**27
 
 
 class Access(NamedTuple):
@@ -59,6 +62,8 @@ class Ordering:
         self._fact_count = 0
         self._slots: dict[int, tuple[int, dict[int, _Thread]]] = {}
         self._locations: dict[tuple[int, int, int], int] = {}
+        self._put_off: list[np.ndarray] = []
+        self._put_off_bytes = 0
         self.active = False
 
     def relevant_positions(self, burst: Burst) -> np.ndarray:
@@ -93,7 +98,21 @@ class Ordering:
         self._fact_count += 1
         return 1 << self._fact_count - 1
 
+    def put_off(self, events: np.ndarray) -> None:
+        """Order matters only once two accesses conflict. In a kernel of atomics alone, they never do."""
+        self._put_off.append(events)
+        self._put_off_bytes += events.nbytes
+        if self._put_off_bytes > _MOST_BYTES_PUT_OFF:
+            self._catch_up()
+
+    def _catch_up(self) -> None:
+        bursts, self._put_off, self._put_off_bytes = self._put_off, [], 0
+        for event in itertools.chain.from_iterable(bursts):
+            self.apply(event)
+
     def apply(self, event: Record) -> None:
+        if self._put_off:
+            self._catch_up()
         threads, kind = self._threads(int(event["slot"]), int(event["block"])), event["kind"]
         mask = int(event["lanes"]) << 32 * int(event["warp"])
         if kind == layout.ACCESS:
@@ -145,6 +164,7 @@ class Ordering:
                 self._locations[location] = carried | released
 
     def orders(self, earlier: Access, later: Access, slot: int) -> bool:
+        self._catch_up()
         thread = self._threads(slot, later.block).get(later.thread)
         for fact in reversed(self._facts.get(earlier.block, ())) if thread and thread.known else ():
             if fact.clock <= earlier.clock:

@@ -69,7 +69,8 @@ class RaceObserver(Observer):
                 self._report(conflicts, events)
             if outcome == race_scan.NEEDS_SHADOW:
                 self._refine_shadow(int(events["region"][scan["position"]]))
-        catch_up(events.size)
+        if pending:
+            self._ordering.put_off(events[pending[::-1]])
 
     def _are_spare_copies(self, conflicts: np.ndarray) -> np.ndarray:
         """A block that is smaller than its program is loaded by several threads, and stored back by only one."""
