@@ -203,7 +203,7 @@ table[["status", "DRAM MB", "modelled µs", "speedup", "bound"]].round(1)
 # cache to make the second load cheap. Yours has no second load.
 #
 # Outside this course, Triton kernels are timed with **`do_bench`**. On a real GPU it warms a function up, runs it many
-# times, clears the L2 cache before each run, and returns the mean in *milliseconds*. (It needs PyTorch for that.)
+# times, clears the L2 cache before each run, and returns the mean in *milliseconds*.
 # On the virtual GPU it returns the modelled time. Divide the bytes by the time, and you have a figure to hold against
 # the device's bandwidth.
 
