@@ -7,6 +7,7 @@ The limits apply to clock time on two idle cores. On a busy computer, go by CPU 
 
 import argparse
 import base64
+import os
 import re
 import sys
 import tempfile
@@ -24,7 +25,8 @@ from warplab.exercises.lessons import LessonError, lesson_named
 from warplab.frontends.user_code import without_colour
 from warplab_grader.notebooks import master_notebook, student_notebook
 
-LESSON_SECONDS, CHECK_SECONDS, TIMED_CHECK_SECONDS = 60, 5, 20
+LIMITS = 60, 5, 20  # in seconds: a lesson, a check, and a check with a speed mark
+TRITON_LIMITS = 90, 10, 25  # it compiles anew for most shapes
 WORTH_SHOWING_SECONDS = 2
 
 
@@ -37,7 +39,7 @@ def row(clock: float, cpu: float, limit: int | None, what: str) -> str:
     return f"{clock:7.1f} {cpu:6.1f} {limit or '':>6} {'OVER' if limit and min(clock, cpu) > limit else '':4} {what}"
 
 
-def run(notebook: nbformat.NotebookNode, folder: str) -> None:
+def run(notebook: nbformat.NotebookNode, folder: str, limits: tuple[int, int, int]) -> None:
     manager = AsyncKernelManager(transport="ipc", ip=str(Path(folder, "kernel")))
     client = NotebookClient(notebook, manager, timeout=600, resources={"metadata": {"path": folder}})
     print("  clock    CPU  limit (seconds)")
@@ -53,11 +55,11 @@ def run(notebook: nbformat.NotebookNode, folder: str) -> None:
             client.execute_cell(cell, number)
             clock, cpu = since(start)
             if exercise := EXERCISES.get(cell.id):
-                limit = TIMED_CHECK_SECONDS if getattr(exercise, "speed", None) else CHECK_SECONDS
+                limit = limits[2 if getattr(exercise, "speed", None) else 1]
                 print(row(clock, cpu, limit, text_of(cell).partition("\n")[0]))
             elif cpu > WORTH_SHOWING_SECONDS:
                 print(row(clock, cpu, None, f"cell {number}: {cell.source.splitlines()[-1][:70]}"))
-        print(row(*since(lesson_start), LESSON_SECONDS, "the whole lesson"))
+        print(row(*since(lesson_start), limits[0], "the whole lesson"))
 
 
 def pictures(cell: nbformat.NotebookNode) -> list[str]:
@@ -98,7 +100,8 @@ def main() -> None:
         parser.error(str(error))
     try:
         with tempfile.TemporaryDirectory() as folder:
-            run(notebook, folder)
+            os.environ["TRITON_CACHE_DIR"] = folder  # empty, as for a student who has just written the kernels
+            run(notebook, folder, TRITON_LIMITS if "triton" in lesson.module else LIMITS)
     except CellExecutionError as error:
         sys.exit(without_colour(str(error)))
     finally:

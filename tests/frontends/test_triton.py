@@ -131,10 +131,11 @@ def test_the_tensor_pipe_has_the_a100s_published_rates(dtype, teraflops, a100):
 def test_more_stages_hide_the_wait_for_memory(a100):
     a, b = cuda.device_array((64, 4096), np.float16).zero_(), cuda.device_array((4096, 64), np.float16).zero_()
     out = cuda.device_array((64, 64), np.float32)
-    one, three, five = (do_bench(lambda: multiply(a, b, out, num_stages=stages)) for stages in (1, 3, 5))  # noqa: B023
+    one, two, three, five = (do_bench(lambda: multiply(a, b, out, num_stages=stages)) for stages in (1, 2, 3, 5))  # noqa: B023
     device = DEVICES["a100"]
     one_wait_a_round = 1000 * (4096 // 32) * device.dram_latency / device.clock_hz
     assert one > one_wait_a_round > three > five
+    assert two < one + one_wait_a_round / 2, "its several wait_groups in a round are one wait"
 
 
 def test_do_bench_gives_modelled_milliseconds():

@@ -29,8 +29,10 @@ _SCATTERED_THREADS = (
     "Where reads and writes cannot both do that, pass the data through a tile in shared memory.",
 )
 _SCATTERED_BLOCK = (
-    "The elements of this block lie far apart, and memory moves a whole 32-byte sector for each.",
-    "make the block at least 32 bytes long on the axis whose stride is 1, and better 128.",
+    "Memory moves whole 32-byte sectors, and each request uses only a part of them. Either the block's elements lie "
+    "far apart, or the compiler could not prove that a thread may fetch its neighbouring ones together.",
+    "make the block at least 32 bytes long on the axis whose stride is 1. If it is, look at the line with "
+    "profile(...).stages(): a size, stride or mask that is no multiple of 16 keeps each access narrow.",
 )
 
 

@@ -81,12 +81,17 @@ def _head_start(assembly: Assembly, wait: int) -> tuple[list[int], int]:
 def _add_copy_waits(
     assembly: Assembly, runs: np.ndarray, latency: np.ndarray, load: int, near: np.ndarray, far: np.ndarray
 ) -> None:
-    """A wait lasts for what is left of the copies' latency, and the waits of a pipeline's rounds share that."""
-    each_run, total = (near + far) / np.maximum(runs, 1e-9), 0.0
+    """A wait lasts for what is left of the copies' latency, and the waits of a pipeline's rounds share that.
+
+    Waits that run equally often are in one loop, where the longest covers the others.
+    """
+    each_run, longest = (near + far) / np.maximum(runs, 1e-9), dict[float, float]()
     for pc, item in enumerate(assembly.program.instructions):
         if item.opcode.startswith("cp.async.wait") and runs[pc]:
             between, waits = _head_start(assembly, pc)
-            total += runs[pc] * max(0.0, latency[load] - each_run[between].sum()) / (1 + waits)
+            left = (latency[load] - each_run[between].sum()) / (1 + waits)
+            longest[runs[pc]] = max(longest.get(runs[pc], 0.0), left)
+    total = sum(count * cycles for count, cycles in longest.items())
     far[load] += max(total, latency[load])  # nothing hides the first
 
 

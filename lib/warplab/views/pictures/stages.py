@@ -2,12 +2,10 @@
 
 import collections
 import html
-import linecache
 import re
 import textwrap
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from pathlib import PurePath
 
 from warplab.gpu.launch import Code
 from warplab.ptx.syntax import SourceLine
@@ -48,17 +46,6 @@ class Line:
     became: Stages  # empty if it left no trace
 
 
-def _texts(code: Code, file: str) -> dict[int, str]:
-    """A build from Triton's disk cache may name a cell of an earlier session, which had another folder."""
-    kept = code.sources.get(file, {})
-    namesakes = [path for path in linecache.cache if PurePath(path).name == PurePath(file).name]
-    for path in (file, *reversed(namesakes)):  # the one that was read last is the one that is running
-        texts = {number: text.rstrip().expandtabs(4) for number, text in enumerate(linecache.getlines(path), 1)}
-        if texts and all(texts.get(number, "").strip() == text.strip() for number, text in kept.items()):
-            return texts
-    return listing(code, file) if kept else {}
-
-
 def _lines(code: Code, whole: Stages) -> list[Line]:
     """Those that became something, and the few between them."""
     became: dict[SourceLine, Stages] = collections.defaultdict(lambda: {name: [] for name in whole})
@@ -68,7 +55,7 @@ def _lines(code: Code, whole: Stages) -> list[Line]:
                 became[row.place][name].append(row)
     lines = list[Line]()
     for file in dict.fromkeys(file for file, _ in became):
-        texts, numbers = _texts(code, file), sorted(number for own, number in became if own == file)
+        texts, numbers = listing(code, file), sorted(number for own, number in became if own == file)
         margin = min(len(text) - len(text.lstrip()) for text in (texts.get(number, "") for number in numbers))
         for before, number in zip([None, *numbers], numbers, strict=False):
             is_near = before is not None and number - before <= _LONGEST_GAP + 1
