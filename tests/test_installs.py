@@ -57,7 +57,7 @@ def lab_serves_the_index(user):
             opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
             return b"warplab.progress" in opener.open(f"{found[1]}/api/contents/index.ipynb{found[2]}").read()
         finally:
-            lab.terminate()
+            lab.kill()
 
 
 @pytest.mark.parametrize(("source", "python"), [(a_wheel, "3.11"), (a_git_url, "3.13")])
