@@ -1,5 +1,5 @@
 # %% [markdown]
-# # warplab: GPU programming, from a first kernel to fused attention
+# # warplab: GPU programming, from a first kernel to a compiler
 #
 # You need Python and NumPy. You do not need a GPU, or to know anything about one. Take the lessons in order:
 # each uses what the earlier ones taught.

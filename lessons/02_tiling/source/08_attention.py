@@ -397,4 +397,5 @@ warplab.progress("02_tiling/08_attention")
 # **To hand in:** choose *Kernel → Restart Kernel and Run All Cells*, see that your checks still pass, save,
 # and submit this `.ipynb` file.
 #
-# **Next:** that is the end of this module. [The index](../index.ipynb) shows how you did in every lesson.
+# **Next:** [Programs and blocks](../03_triton/01_programs.ipynb) starts module 3, where a compiler manages the threads.
+# [The index](../index.ipynb) shows how you did in every lesson.

@@ -162,9 +162,8 @@ def distances_kernel(x, y, out, rows, axes, cols):
     col = tl.program_id(0) * 32 + tl.arange(0, 32)[None, :]
     k = tl.arange(0, 32)
     left = tl.load(x + row * axes + k[None, :], mask=(row < rows) & (k[None, :] < axes), other=0.0)
-    right = tl.load(
-        y + col * axes + k[:, None], mask=(col < cols) & (k[:, None] < axes), other=0.0
-    )  # transposed
+    # This block is loaded transposed: a point of y runs down a column.
+    right = tl.load(y + col * axes + k[:, None], mask=(col < cols) & (k[:, None] < axes), other=0.0)
     lengths = tl.sum(left * left, axis=1)[:, None] + tl.sum(right * right, axis=0)[None, :]
     products = tl.dot(left, right)
     tl.store(out + row * cols + col, lengths - 2 * products, mask=(row < rows) & (col < cols))
@@ -182,13 +181,10 @@ def distances_kernel(x, y, out, rows, axes, cols):
     col = tl.program_id(0) * 32 + tl.arange(0, 32)[None, :]
     k = tl.arange(0, 32)
     left = tl.load(x + row * axes + k[None, :], mask=(row < rows) & (k[None, :] < axes), other=0.0)
-    right = tl.load(
-        y + col * axes + k[:, None], mask=(col < cols) & (k[:, None] < axes), other=0.0
-    )  # transposed
+    # This block is loaded transposed: a point of y runs down a column.
+    right = tl.load(y + col * axes + k[:, None], mask=(col < cols) & (k[:, None] < axes), other=0.0)
     lengths = tl.sum(left * left, axis=1)[:, None] + tl.sum(right * right, axis=0)[None, :]
-    products = tl.dot(
-        left, right, input_precision="ieee"
-    )  # the default is TF32. "tf32x3" would do as well
+    products = tl.dot(left, right, input_precision="ieee")  # the default is TF32; "tf32x3" would do too
     tl.store(out + row * cols + col, lengths - 2 * products, mask=(row < rows) & (col < cols))
 
 

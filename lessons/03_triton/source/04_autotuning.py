@@ -151,13 +151,10 @@ def tuned_matmul(a, b, out):
 # %% answer="tuned_matmul"
 @triton.autotune(
     configs=[
-        triton.Config(
-            {"ROWS": 128, "COLS": 128, "DEPTH": 32}, num_warps=4, num_stages=3
-        ),  # for large squares
+        # The first is for large squares. The last keeps many loads under way.
+        triton.Config({"ROWS": 128, "COLS": 128, "DEPTH": 32}, num_warps=4, num_stages=3),
         triton.Config({"ROWS": 32, "COLS": 64, "DEPTH": 64}, num_warps=4, num_stages=3),
-        triton.Config(
-            {"ROWS": 32, "COLS": 32, "DEPTH": 128}, num_warps=4, num_stages=4
-        ),  # many loads under way
+        triton.Config({"ROWS": 32, "COLS": 32, "DEPTH": 128}, num_warps=4, num_stages=4),
     ],
     key=["rows", "depth", "cols"],
 )
@@ -259,10 +256,8 @@ def split_k_kernel(a, b, out, rows, depth, cols, PARTS: tl.constexpr):
     row = tl.program_id(1) * 64 + tl.arange(0, 64)[:, None]
     col = tl.program_id(0) * 64 + tl.arange(0, 64)[None, :]
     steps, part = tl.cdiv(depth, 64), tl.program_id(2)
-    first, last = (
-        steps * part // PARTS,
-        steps * (part + 1) // PARTS,
-    )  # each part ends where the next begins
+    # Each part ends where the next begins.
+    first, last = steps * part // PARTS, steps * (part + 1) // PARTS
     total = sum_steps(a, b, row, col, first, last, rows, depth, cols, 64)
     tl.atomic_add(out + row * cols + col, total, mask=(row < rows) & (col < cols), sem="relaxed")
     # END SOLUTION
