@@ -26,7 +26,7 @@ from warplab.frontends.user_code import without_colour
 from warplab_grader.notebooks import master_notebook, student_notebook
 
 LIMITS = 60, 5, 20  # in seconds: a lesson, a check, and a check with a speed mark
-TRITON_LIMITS = 90, 10, 25  # it compiles anew for most shapes
+LATER_LIMITS = 90, 10, 25  # from module 3 on, the compilers start anew for most shapes
 WORTH_SHOWING_SECONDS = 2
 
 
@@ -101,7 +101,7 @@ def main() -> None:
     try:
         with tempfile.TemporaryDirectory() as folder:
             os.environ["TRITON_CACHE_DIR"] = folder  # empty, as for a student who has just written the kernels
-            run(notebook, folder, TRITON_LIMITS if "triton" in lesson.module else LIMITS)
+            run(notebook, folder, LATER_LIMITS if lesson.module >= "03" else LIMITS)
     except CellExecutionError as error:
         sys.exit(without_colour(str(error)))
     finally:

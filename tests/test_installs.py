@@ -1,5 +1,6 @@
 """Other ways in than a checkout's own environment. Each builds one, so they are slow."""
 
+import contextlib
 import os
 import re
 import shutil
@@ -55,7 +56,11 @@ def lab_serves_the_index(user):
                 filter(None, (re.search(r"(http://127.0.0.1:\d+)/.*(\?token=\w+)", line) for line in lab.stdout))
             )
             opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-            return b"warplab.progress" in opener.open(f"{found[1]}/api/contents/index.ipynb{found[2]}").read()
+            for _ in range(100):  # Jupyter prints its address before it listens there
+                with contextlib.suppress(urllib.error.URLError):
+                    return b"warplab.progress" in opener.open(f"{found[1]}/api/contents/index.ipynb{found[2]}").read()
+                time.sleep(0.2)
+            return False
         finally:
             lab.kill()
 

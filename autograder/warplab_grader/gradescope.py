@@ -31,7 +31,8 @@ from warplab_grader.reading import Missing, Unreadable
 from warplab_grader.settings import SETTINGS_FILE
 from warplab_grader.workers import Workers
 
-_COMPILERS = ("numba", "triton", "llvmlite", "numpy", "nvidia-", "cuda-")  # marks repeat only under the same versions
+# Marks repeat only under the same versions.
+_COMPILERS = ("numba", "triton", "llvmlite", "numpy", "nvidia-", "cuda-", "xdsl", "iree-", "jax", "keras", "apache-tvm")
 _SETUP = """\
 #!/usr/bin/env bash
 set -euo pipefail

@@ -2,6 +2,7 @@
 import importlib.metadata
 import importlib.util
 import pathlib
+import shlex
 import site
 import subprocess
 import sys
@@ -46,4 +47,4 @@ def _set_up() -> None:
 if importlib.util.find_spec("warplab") is None:
     _set_up()
 elif _lacking(_extras):
-    sys.exit(f"This lesson needs more. Run this in a new cell: %pip install '{_lacking(_extras)[0]}'")
+    sys.exit(f"This lesson needs more. Run this in a new cell: %pip install {shlex.join(_lacking(_extras))}")

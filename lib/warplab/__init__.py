@@ -11,6 +11,7 @@ _HOMES = {
     "check": "warplab.views.checking",
     "compare": "warplab.views.comparing",
     "cuda_c": "warplab.frontends.modules",
+    "mlir": "warplab.views.ir",
     "profile": "warplab.views.profiling",
     "progress": "warplab.views.progress",
     "ptx": "warplab.frontends.modules",
@@ -42,7 +43,12 @@ def load_ipython_extension(shell: Any) -> None:
         """Compiles the cell as CUDA C++ and defines its kernels. `%%cuda NAME` also names the module."""
         importlib.import_module("warplab.views.magics").run_cuda_cell(shell.user_ns, line, cell)
 
+    def mlir(line: str, cell: str) -> None:
+        """`%%mlir NAME` reads the cell as MLIR, and gives the module that name."""
+        importlib.import_module("warplab.views.magics").run_mlir_cell(shell.user_ns, line, cell)
+
     shell.register_magic_function(cuda, "cell")
+    shell.register_magic_function(mlir, "cell")
 
 
 if "IPython" in sys.modules and (_shell := sys.modules["IPython"].get_ipython()):

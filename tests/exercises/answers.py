@@ -7,7 +7,7 @@ import symtable
 from dataclasses import dataclass
 
 from warplab.exercises.lessons import lesson_named
-from warplab.views.magics import run_cuda_cell
+from warplab.views.magics import run_cuda_cell, run_mlir_cell
 from warplab_grader.notebooks import master_notebook, student_notebook
 
 
@@ -35,6 +35,9 @@ def _statements(source, folder):
         line, _, body = source.removeprefix("%%cuda").partition("\n")
         kernels = re.findall(r"__global__\s+void\s+(?:__launch_bounds__\(.*?\)\s*)?(\w+)", body)
         return [Statement(lambda names: run_cuda_cell(names, line, body), {*kernels, line.strip()}, set())]
+    if source.startswith("%%mlir"):
+        line, _, body = source.removeprefix("%%mlir").partition("\n")
+        return [Statement(lambda names: run_mlir_cell(names, line, body), {line.strip()}, set())]
     path = folder / f"cell_{len(list(folder.iterdir()))}.py"  # a real file, so that messages can quote its lines
     path.write_text(source, encoding="utf-8")
     return [_python_statement(node, path) for node in ast.parse(source).body]

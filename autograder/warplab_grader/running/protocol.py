@@ -4,6 +4,8 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
+from warplab.exercises.values import Value
+
 SCRIPT_FILE = ".warplab-script.json"
 MAX_TEXT, MAX_PICTURE_BYTES, MAX_OUTPUTS = 10_000, 2**20, 10
 
@@ -14,10 +16,11 @@ class Outline(Struct, frozen=True):
     """Enough of an exercise to record an answer, and not to judge one."""
 
     name: str
-    kind: Literal["kernel", "number", "choice"]
+    kind: Literal["kernel", "number", "choice", "function"]
     cases: tuple[tuple[tuple[int, ...], dict[str, tuple[int, ...]]], ...] = ()  # sizes, and each argument's shape
     dtypes: dict[str, str] = {}
     device: str = "t4"
+    calls: tuple[Value, ...] = ()  # the arguments of each
 
 
 class Step(Struct, frozen=True):

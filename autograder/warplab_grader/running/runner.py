@@ -21,8 +21,9 @@ from traitlets.config import Config
 
 import warplab
 from warplab.exercises import plan
-from warplab.exercises.exercise import ChoiceExercise, Exercise, KernelExercise, NumberExercise
+from warplab.exercises.exercise import ChoiceExercise, Exercise, FunctionExercise, KernelExercise, NumberExercise
 from warplab.exercises.recording import describe_failure, record_answer
+from warplab.exercises.values import unpack
 from warplab.frontends.selection import virtual_gpu
 from warplab.gpu.devices import DEVICES
 from warplab_grader.running import stand_ins
@@ -48,6 +49,8 @@ def _exercise(outline: Outline) -> Exercise:
         return NumberExercise(outline.name, None, _withheld, "", "")
     if outline.kind == "choice":
         return ChoiceExercise(outline.name, None, "", "", {})
+    if outline.kind == "function":
+        return FunctionExercise(outline.name, None, lambda _: list(map(unpack, outline.calls)), _withheld, "")
     shapes = dict(outline.cases)
     return KernelExercise(
         outline.name,

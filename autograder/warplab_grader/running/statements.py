@@ -13,6 +13,8 @@ MAX_CELL_CHARACTERS = 200_000
 _MAX_REREADING = 10 * MAX_CELL_CHARACTERS  # IPython reads the whole cell again for each magic or shell line
 
 _WRAPPING_MAGIC = re.compile(r"\A(\s*)%%(?:time|capture)\b.*|^([ \t]*)%time[ \t]+", re.MULTILINE)
+_MAGICS = ("cuda", "mlir")
+_OUR_MAGIC = re.compile(rf"\s*%%(?:{'|'.join(_MAGICS)})")
 _ESCAPE = re.compile(r"(?:^|=)[ \t]*[!%?,;/]|\?[ \t]*$", re.MULTILINE)
 _CUDA_KERNEL = re.compile(r"__global__\s+(?:\w+\s+){1,3}?(?:__launch_bounds__\([^)]*\)\s*)?(\w+)\s*\(")
 _FUNCTIONS = ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda
@@ -117,8 +119,8 @@ def _statement(node: ast.stmt) -> Statement:
                 ast.Attribute(attr="run_cell_magic"), [ast.Constant(magic), ast.Constant(line), ast.Constant(body)]
             )
         ):
-            kernels = [*_CUDA_KERNEL.findall(str(body)), *str(line).split()] if magic == "cuda" else []
-            return Statement(Names(kernels), always_sets=True, is_code=True, is_essential=magic == "writefile")
+            names = str(line).split() * (magic in _MAGICS) + _CUDA_KERNEL.findall(str(body)) * (magic == "cuda")
+            return Statement(Names(names), always_sets=True, is_code=True, is_essential=magic == "writefile")
     nodes = list(_run_at_once(node))
     functions = [_globals_of(item) for item in nodes if isinstance(item, _FUNCTIONS)]
     is_code = isinstance(node, (*_DEFINITIONS, ast.Import, ast.ImportFrom))
@@ -140,7 +142,7 @@ def _statement(node: ast.stmt) -> Statement:
 def parse(source: str) -> Parsed:
     if len(source) > MAX_CELL_CHARACTERS:
         return Parsed("", error=f"This cell is longer than the limit of {MAX_CELL_CHARACTERS:,} characters.")
-    if not source.lstrip().startswith("%%cuda") and len(_ESCAPE.findall(source)) * len(source) > _MAX_REREADING:
+    if not _OUR_MAGIC.match(source) and len(_ESCAPE.findall(source)) * len(source) > _MAX_REREADING:
         return Parsed("", error="This cell has too many lines that start with ! or %, for its length.")
     try:
         with warnings.catch_warnings(action="ignore"):

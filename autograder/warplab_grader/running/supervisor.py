@@ -6,7 +6,8 @@ from pathlib import Path
 
 import msgspec
 
-from warplab.exercises.exercise import ChoiceExercise, Exercise, KernelExercise
+from warplab.exercises.exercise import ChoiceExercise, Exercise, FunctionExercise, IrExercise, KernelExercise
+from warplab.exercises.values import pack
 from warplab.gpu.core.native import cache_directory
 from warplab_grader.running.protocol import SCRIPT_FILE, Outcome, Outline, Script
 from warplab_grader.sandbox.process import Policy, Sandboxed, Stopped
@@ -21,6 +22,8 @@ class GraderFailure(Exception):
 
 
 def outline_of(exercise: Exercise) -> Outline:
+    if isinstance(exercise, FunctionExercise | IrExercise):
+        return Outline(exercise.name, "function", calls=tuple(map(pack, exercise.calls(True))))
     if not isinstance(exercise, KernelExercise):
         return Outline(exercise.name, "choice" if isinstance(exercise, ChoiceExercise) else "number")
     cases = tuple((sizes, exercise.shapes(*sizes)) for sizes in exercise.all_cases(grading=True))

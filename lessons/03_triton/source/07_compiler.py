@@ -365,5 +365,5 @@ warplab.progress("03_triton/07_compiler")
 # **To hand in:** choose *Kernel → Restart Kernel and Run All Cells*, see that your checks still pass, save,
 # and submit this `.ipynb` file.
 #
-# **Next:** Triton IR is written in MLIR, a toolkit for building compilers, and MLIR is the next subject. For now this
-# is the last lesson. [The index](../index.ipynb) shows how you did in every one.
+# **Next:** Triton IR is written in MLIR, a toolkit for building compilers. Module 4 starts with
+# [reading and writing it](../04_mlir/01_ir.ipynb).

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +14,7 @@ from warplab.gpu.devices import device_named
 
 if TYPE_CHECKING:
     from warplab.exercises.rules import Rule
+    from warplab.frontends.mlir.modules import Module
     from warplab.runtime.report import LaunchReport
 
 Sizes = tuple[int, ...]
@@ -92,6 +93,31 @@ class KernelExercise:
 
 
 @dataclass(frozen=True, eq=False)
+class IrExercise(KernelExercise):
+    """The answer gives MLIR for each case, which the judge compiles and runs on the virtual GPU.
+
+    With nothing `given`, the answer is the IR. Otherwise it is a schedule for that text, or a function of it.
+    """
+
+    given: Callable[..., str] | None = None  # from one case's sizes
+    structure: tuple[Callable[[Module], str | None], ...] = ()  # each says why right IR is not what was asked for
+
+    def calls(self, grading: bool) -> list[tuple[Any, ...]]:
+        return [(self.given(*sizes),) if self.given else () for sizes in self.all_cases(grading)]
+
+
+@dataclass(frozen=True, eq=False)
+class FunctionExercise:
+    """The answer is a function of plain values, or a schedule. The judge sees only what it returns."""
+
+    name: str
+    lesson: str | None
+    calls: Callable[[bool], Sequence[tuple[Any, ...]]]  # the arguments of each; with True, also those for grading
+    verify: Callable[..., str | None]  # from (result, secret random generator, *arguments) to what is wrong
+    explanation: str  # shown with a right answer
+
+
+@dataclass(frozen=True, eq=False)
 class NumberExercise:
     name: str
     lesson: str | None
@@ -113,4 +139,4 @@ class ChoiceExercise:
     wrong: Mapping[str, str]  # each other option, and its hint
 
 
-Exercise = KernelExercise | NumberExercise | ChoiceExercise
+Exercise = KernelExercise | FunctionExercise | NumberExercise | ChoiceExercise

@@ -3,10 +3,18 @@
 from dataclasses import dataclass
 
 from warplab.exercises.cases import describe_case, try_case
-from warplab.exercises.exercise import ChoiceExercise, Exercise, KernelExercise, NumberExercise
+from warplab.exercises.exercise import (
+    ChoiceExercise,
+    Exercise,
+    FunctionExercise,
+    IrExercise,
+    KernelExercise,
+    NumberExercise,
+)
 from warplab.exercises.plan import BadSubmission, Submission, decode
 from warplab.exercises.questions import judge_choice, judge_number
 from warplab.exercises.replay import Replay
+from warplab.exercises.results import check_structure, judge_function, launches_of, modules_in
 from warplab.exercises.speed import describe_time, mark_speed, measure_case, measured_limits
 from warplab.exercises.verdict import Failed, Verdict
 from warplab.findings.finding import Finding, digest
@@ -99,7 +107,14 @@ def judge(
             return judge_number(exercise, submission.number)
         if isinstance(exercise, ChoiceExercise):
             return judge_choice(exercise, submission.text)
-        return _judge_kernel(exercise, submission, secret, grading, hides_values, hardware)
+        if isinstance(exercise, FunctionExercise):
+            return judge_function(exercise, submission, secret, grading)
+        if not isinstance(exercise, IrExercise):
+            return _judge_kernel(exercise, submission, secret, grading, hides_values, hardware)
+        modules = modules_in(exercise, submission, grading)
+        verdict = _judge_kernel(exercise, launches_of(exercise, modules), secret, grading, hides_values, hardware)
+        check_structure(exercise, modules)
+        return verdict
     except Failed as failed:
         return Verdict(exercise.name, failed.outcome, failed.reasons, findings=failed.findings)
     except BadSubmission as error:

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta
 
+from warplab.exercises.values import Value
 from warplab.gpu.launch import ArrayInfo, Code, Geometry, Long, Name, Plain, Size
 
 MAX_STEPS = 10_000
@@ -79,6 +80,13 @@ class Plan(Plain, frozen=True):
     failure: Failure | None = None
 
 
+class Result(Plain, frozen=True):
+    """Of one call of an answer that launches nothing."""
+
+    value: Value = None
+    failure: Failure | None = None
+
+
 class Submission(Plain, frozen=True):
     version: Literal[1]
     exercise: Name
@@ -88,6 +96,7 @@ class Submission(Plain, frozen=True):
     failure: Failure | None = None  # of the answer as a whole
     placeholder: Message = ""  # says where a kernel still holds the lesson's `raise NotImplementedError()`
     text: Name | None = None
+    results: Annotated[tuple[Result, ...], Meta(max_length=MAX_PLANS)] = ()
 
 
 class BadSubmission(ValueError):

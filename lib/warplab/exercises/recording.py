@@ -1,5 +1,6 @@
-"""Calls a host function on arrays that have shapes but no values, and keeps the plan."""
+"""From an answer to its submission. A host function is called on arrays that have shapes but no values."""
 
+import copy
 import inspect
 import math
 import numbers
@@ -12,9 +13,20 @@ from typing import Any, cast
 
 import numpy as np
 
-from warplab.exercises.exercise import ChoiceExercise, Exercise, KernelExercise, NumberExercise, Sizes
-from warplab.exercises.plan import MAX_MESSAGE, Failure, Plan, Submission
+from warplab.exercises.exercise import (
+    ChoiceExercise,
+    Exercise,
+    FunctionExercise,
+    IrExercise,
+    KernelExercise,
+    NumberExercise,
+    Sizes,
+)
+from warplab.exercises.plan import MAX_MESSAGE, Failure, Plan, Result, Submission
 from warplab.exercises.recorder import Recorder, Refusal
+from warplab.exercises.values import NotPlain, pack
+from warplab.frontends.mlir.modules import Module
+from warplab.frontends.mlir.transforms import Schedule
 from warplab.frontends.numba import session
 from warplab.frontends.triton import session as triton_session
 from warplab.frontends.user_code import is_user_file, without_colour
@@ -157,6 +169,37 @@ def _record_choice(exercise: ChoiceExercise, answer: Any) -> Submission:
     return Submission(1, exercise.name, text=" ".join(answer.split())[:200].encode(errors="replace").decode())
 
 
+def _result(answer: Any, arguments: Sequence[Any]) -> Result:
+    try:
+        if not isinstance(answer, Module):
+            value = answer(*arguments)
+        elif not arguments:
+            value = answer
+        elif Schedule(answer.text).steps:
+            value = Module(arguments[0]).schedule(answer)
+        else:
+            return Result(failure=Failure("unfinished", "The schedule has no steps yet."))
+        return Result(pack(value))
+    except NotPlain as error:
+        return Result(
+            failure=Failure("refused", f"Your function returns {error}, which is not what the task asks for.")
+        )
+    except (Exception, SystemExit) as error:
+        return Result(failure=describe_failure(error))
+
+
+def _record_calls(exercise: FunctionExercise | IrExercise, answer: Any, grading: bool) -> Submission:
+    if not (callable(answer) or isinstance(answer, Module)):
+        return _refused(exercise, f"The answer must be a function or a %%mlir cell, not a {type(answer).__name__}.")
+    results = []
+    with warnings.catch_warnings(action="ignore"):
+        for arguments in exercise.calls(grading):
+            results.append(_result(answer, copy.deepcopy(arguments)))
+            if results[-1].failure:
+                break
+    return Submission(1, exercise.name, results=tuple(results))
+
+
 def record_answer(exercise: Exercise, answer: Any, grading: bool = False) -> Submission:
     if answer is None or answer is Ellipsis:
         return Submission(1, exercise.name, failure=Failure("unfinished", "Replace the `...` with your answer."))
@@ -164,6 +207,8 @@ def record_answer(exercise: Exercise, answer: Any, grading: bool = False) -> Sub
         return _record_number(exercise, answer)
     if isinstance(exercise, ChoiceExercise):
         return _record_choice(exercise, answer)
+    if isinstance(exercise, FunctionExercise | IrExercise):
+        return _record_calls(exercise, answer, grading)
     if problem := _signature_problem(exercise, answer):
         return _refused(exercise, problem)
     return record_cases(exercise, answer, exercise.all_cases(grading))

@@ -12,6 +12,7 @@ from warplab.exercises.plan import Failure
 # "unsupported" is a gap in warplab, so a person should look before it costs the student anything.
 Outcome = Literal["correct", "wrong", "not attempted", "unsupported"]
 _OUTCOMES: dict[str, Outcome] = {"unfinished": "not attempted", "unsupported": "unsupported"}
+_EXTRAS = {"triton": "triton", "mlir": "xtc-mlir-python-bindings", "xdsl": "xdsl", "jax": "jax", "torch": "torch"}
 
 
 class Failed(Exception):
@@ -32,7 +33,12 @@ class Failed(Exception):
 def versions() -> dict[str, str]:
     from warplab.frontends import nvrtc  # slow to import, and showing progress has no need of it
 
-    names = ["warplab", "numba", "numba-cuda", *["triton"] * bool(importlib.util.find_spec("triton"))]
+    names = [
+        "warplab",
+        "numba",
+        "numba-cuda",
+        *(name for key, name in _EXTRAS.items() if importlib.util.find_spec(key)),
+    ]
     packages = {name: importlib.metadata.version(name) for name in names}
     return packages | {"cuda": ".".join(map(str, nvrtc.version()))}
 

@@ -18,6 +18,13 @@ WORDS = {
     "cuda_c": _THREADS
     | {"barrier": "__syncthreads()", "atomic": "atomicAdd", "atomic_max": "atomicMax", "fence": "__threadfence()"},
     "ptx": _THREADS | {"barrier": "bar.sync", "atomic": "atom.add", "atomic_max": "atom.max", "fence": "membar.gl"},
+    "mlir": _THREADS
+    | {
+        "barrier": "gpu.barrier",
+        "atomic": "memref.atomic_rmw addf",
+        "atomic_max": "memref.atomic_rmw maximumf",
+        "fence": "a second gpu.launch",
+    },
     "triton": {
         "block": "program",
         "thread": "program",

@@ -1,8 +1,9 @@
-"""The `%%cuda` cell magic."""
+"""The `%%cuda` and `%%mlir` cell magics."""
 
 from typing import Any
 
 from warplab.frontends.modules import cuda_c
+from warplab.views.ir import mlir
 
 
 def run_cuda_cell(namespace: dict[str, Any], line: str, cell: str) -> None:
@@ -14,3 +15,9 @@ def run_cuda_cell(namespace: dict[str, Any], line: str, cell: str) -> None:
     namespace.update({name: module[name] for name in names if names.count(name) == 1})
     if module_name:
         namespace[module_name] = module
+
+
+def run_mlir_cell(namespace: dict[str, Any], line: str, cell: str) -> None:
+    if not (name := line.strip()).isidentifier():
+        raise ValueError(f"%%mlir takes one name for the module, as in `%%mlir program`, not {name!r}.")
+    namespace[name] = mlir("\n" + cell)

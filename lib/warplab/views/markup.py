@@ -80,10 +80,10 @@ def plain_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return "\n".join("  ".join(["", *map(str.ljust, line, widths)]).rstrip() for line in lines)
 
 
-def fold(summary: str, body: str) -> str:
+def fold(summary: str, body: str, is_open: bool = False) -> str:
     """`body` is HTML."""
     opening = f'<summary style="display:list-item;cursor:pointer">{html.escape(summary)}</summary>'
-    return f'<details style="margin-top:0.4em">{opening}{body}</details>'
+    return f'<details style="margin-top:0.4em"{" open" * is_open}>{opening}{body}</details>'
 
 
 def card(colour: str, heading: str, *parts: str) -> str:

@@ -12,7 +12,7 @@ from pygments.token import Comment, Keyword
 from warplab.exercises.exercise import KernelExercise
 from warplab.exercises.lessons import lessons
 from warplab.exercises.lookup import exercise_named
-from warplab.views import markup
+from warplab.views import ir_listing, markup
 from warplab.views.grading_mode import is_grading, shows_solutions
 
 
@@ -23,6 +23,8 @@ class _AnyTheme(Style):
 
 
 def _code(text: str) -> str:
+    if text.startswith("%%mlir"):
+        return ir_listing.as_html([(" ", line) for line in text.splitlines()])
     lexer = CudaLexer() if text.startswith("%%cuda") else PythonLexer()
     coloured = highlight(text, lexer, HtmlFormatter(style=_AnyTheme, noclasses=True, nowrap=True)).rstrip()
     style = "margin:0.6em 0 0;padding:0.6em;overflow-x:auto;white-space:pre;background:#8881;color:inherit"

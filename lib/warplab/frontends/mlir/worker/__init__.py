@@ -1,0 +1,1 @@
+"""The process that holds MLIR. Nothing else imports these files."""

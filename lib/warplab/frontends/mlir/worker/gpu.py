@@ -1,0 +1,164 @@
+"""Compiles a call to PTX: one kernel for each gpu.launch."""
+
+import re
+from typing import Any
+
+from mlir import ir
+from mlir.dialects import gpu, memref
+
+from warplab.frontends.mlir.messages import ALIGNMENT, PAYLOAD, Buffer, Call, GpuProgram, KernelLaunch
+from warplab.frontends.mlir.worker.entry import ENTRY, TO_SCALARS, VECTORS_TO_LLVM, buffer_of, specialised
+from warplab.frontends.mlir.worker.reading import Refused, around, functions, inside, named, place_of, run
+
+MAX_LAUNCHES = 64
+
+_VIEWS = ("subview", "cast", "reinterpret_cast", "expand_shape", "collapse_shape", "transpose", "dim", "get_global")
+_REPEATABLE = re.compile(rf"(arith|index|math|ub)\..*|affine\.(apply|min|max)|memref\.({'|'.join(_VIEWS)})")
+_TO_NVVM = (
+    f"{TO_SCALARS}, convert-scf-to-cf, gpu.module({VECTORS_TO_LLVM}, "
+    "convert-gpu-to-nvvm{use-bare-ptr-memref-call-conv=1}, canonicalize, cse, reconcile-unrealized-casts)"
+)
+
+
+def _body(operation: Any) -> Any:
+    return operation.regions[0].blocks[0]
+
+
+def _is_in_launch(operation: Any) -> bool:
+    return any(outer.name == "gpu.launch" for outer in around(operation))
+
+
+def _shared() -> Any:
+    """NVVM's number for shared memory."""
+    return ir.IntegerAttr.get(ir.IntegerType.get_signless(64), 3)
+
+
+def _number_shared_memory(module: Any) -> None:
+    """The lowering of vectors does not know its name."""
+    for item in inside(module):
+        if item.operation.name == "gpu.launch" and len(_body(item).arguments) > 12:
+            raise Refused("make shared memory with memref.alloc inside the launch, not with workgroup(...)", item)
+        arguments = (argument for region in item.regions for block in region for argument in block.arguments)
+        for value in (*item.operation.results, *arguments):
+            if isinstance(kind := value.type, ir.MemRefType) and "<workgroup>" in str(kind.memory_space):
+                value.set_type(ir.MemRefType.get(kind.shape, kind.element_type, kind.layout, _shared()))
+
+
+def _place_allocations(module: Any, entry: Any) -> list[tuple[Buffer, int]]:
+    """A kernel cannot allocate. The host's buffers become arguments, and are returned."""
+    scratch, has_launches = [], bool(named(entry, "gpu.launch"))
+    for free in named(module, "memref.dealloc"):
+        free.operation.erase()
+    for number, allocation in enumerate(named(entry, "memref.alloc", "memref.alloca")):
+        type_ = allocation.result.type
+        if not type_.has_static_shape:
+            raise Refused(
+                "a GPU needs each buffer's size as a constant. Choose tile sizes that divide the shape", allocation
+            )
+        with ir.InsertionPoint(allocation), allocation.location:
+            if str(type_.memory_space) == str(_shared()):
+                memref.GlobalOp(
+                    name := f"tile_{number}",
+                    type_,
+                    sym_visibility="private",
+                    alignment=ALIGNMENT,
+                    initial_value=ir.UnitAttr.get(),
+                    ip=ir.InsertionPoint.at_block_begin(_body(module)),
+                )
+                placed = memref.get_global(type_, name)
+            elif _is_in_launch(allocation) or (allocation.operation.name == "memref.alloca" and not has_launches):
+                placed = memref.alloca(type_, [], [])
+            else:
+                placed = _body(entry).add_argument(type_, allocation.location)
+                scratch.append((buffer_of(type_), place_of(allocation.location)[1]))
+        allocation.result.replace_all_uses_with(placed)
+        allocation.operation.erase()
+    entry.attributes["function_type"] = ir.TypeAttr.get(
+        ir.FunctionType.get([item.type for item in entry.arguments], [])
+    )
+    return scratch
+
+
+def _launch_one_thread(entry: Any) -> None:
+    *work, end = _body(entry)
+    with entry.location:
+        with ir.InsertionPoint(end):
+            launch = gpu.LaunchOp((1, 1, 1), (1, 1, 1))
+        terminator = gpu.TerminatorOp(ip=ir.InsertionPoint(_body(launch)))
+    for operation in work:
+        operation.move_before(terminator)
+
+
+def _sink_into_launches(entry: Any) -> None:
+    """Each kernel repeats the host's arithmetic, so that it takes nothing but whole buffers."""
+    earlier: list[Any] = []
+    for item in list(_body(entry))[:-1]:
+        if _REPEATABLE.fullmatch(item.operation.name):
+            earlier.append(item)
+        elif item.operation.name == "gpu.launch":
+            start, copies = ir.InsertionPoint.at_block_begin(_body(item)), {}
+            for original in earlier:
+                copies.update(zip(original.results, original.operation.clone(start).results, strict=True))
+            for user in inside(item):
+                for position, operand in enumerate(user.operation.operands):
+                    user.operation.operands[position] = copies.get(operand, operand)
+        else:
+            raise Refused(
+                "this would run on the host, which cannot reach device memory. Move it into a gpu.launch", item
+            )
+
+
+def _constant(value: Any, launch: Any) -> int:
+    if not isinstance(value, ir.OpResult) or value.owner.operation.name != "arith.constant":
+        raise Refused("the sizes of the grid and of a block must follow from shapes and constants", launch)
+    return int(ir.IntegerAttr(value.owner.attributes["value"]).value)
+
+
+def _promise_alignment(module: Any) -> None:
+    """So that LLVM can join neighbouring accesses into wide ones."""
+    promise = ir.Attribute.parse(f"{{llvm.align = {ALIGNMENT} : i64}}")
+    for function in named(module, "llvm.func"):
+        if "gpu.kernel" in function.attributes:
+            function.attributes["arg_attrs"] = ir.ArrayAttr.get([promise] * len(_body(function).arguments))
+
+
+def _add_line_numbers(module: Any) -> None:
+    """The pass crashes on an operation that has no place, such as a constant that was merged."""
+    for item in inside(module):
+        item.operation.location = ir.Location.file(PAYLOAD, *place_of(item.location)[1:])
+    run(module, "ensure-debug-info-scope-on-llvm-func{emission-kind=DebugDirectivesOnly}")
+
+
+def compile_for_gpu(call: Call, target: int, libdevice: str | None, is_aligned: bool) -> GpuProgram:
+    module = specialised(call)
+    entry = functions(module)[ENTRY]
+    if len(launches := named(entry, "gpu.launch")) > MAX_LAUNCHES:
+        raise Refused(f"it has more than {MAX_LAUNCHES} launches")
+    _number_shared_memory(module)
+    scratch = _place_allocations(module, entry)
+    if not launches:
+        _launch_one_thread(entry)
+    _sink_into_launches(entry)
+    run(module, "gpu-kernel-outlining, canonicalize, cse")
+    calls = []
+    for launch in named(entry, "gpu.launch_func"):
+        sizes = [_constant(size, launch) for size in list(launch.operation.operands)[:6]]
+        buffers = tuple(ir.BlockArgument(operand).arg_number for operand in launch.kernelOperands)
+        calls.append(
+            (*ir.SymbolRefAttr(launch.attributes["kernel"]).value, tuple(sizes[:3]), tuple(sizes[3:]), buffers)
+        )
+    entry.operation.erase()
+    run(module, _TO_NVVM)
+    if is_aligned:
+        _promise_alignment(module)
+    _add_line_numbers(module)
+    needs_math = any(item.sym_name.value.startswith("__nv_") for item in named(module, "llvm.func"))
+    library = f' l="{libdevice}"' if needs_math and libdevice else ""
+    run(
+        module,
+        f"nvvm-attach-target{{chip=sm_{target} features=+ptx80 O=3{library}}}, gpu-module-to-binary{{format=isa}}",
+    )
+    texts = {
+        item.sym_name.value: gpu.ObjectAttr(item.objects[0]).object.decode() for item in named(module, "gpu.binary")
+    }
+    return GpuProgram(tuple(scratch), tuple(KernelLaunch(name, texts[home], *rest) for home, name, *rest in calls))
