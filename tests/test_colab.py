@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 import sys
+import tomllib
 
 import nbformat
 import pytest
@@ -26,7 +27,7 @@ BOTH = (
     *("ipython==7.34.0", "ipykernel==6.17.1", "ipywidgets==7.7.1", "anywidget==0.9.21", "nbclient==0.10.4"),
 )
 RUNTIMES = {"cpu": BOTH, "gpu": (*BOTH, "numba-cuda[cu13]==0.28.2", "triton==3.6.0")}
-ONE_OF_EACH_MODULE = ("01_first_kernel", "01_shared_memory", "01_programs")
+ONE_OF_EACH_MODULE = ("01_first_kernel", "01_shared_memory", "01_programs", "06_three_targets", "05_serving")
 
 
 def set_up_cell(lesson):
@@ -48,11 +49,14 @@ def test_where_warplab_is_present_the_cell_does_nothing(monkeypatch, capsys):
     assert capsys.readouterr() == ("", "")
 
 
-def test_only_tritons_lessons_ask_for_triton(tmp_path):
-    asking = {
-        lesson.module for lesson in lessons() if "triton" in student_notebook(lesson).cells[0].source.split("def ")[0]
-    }
-    assert asking == {"03_triton"}
+def test_a_lesson_asks_only_for_its_own_modules_extra(tmp_path):
+    extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+    for lesson in lessons():
+        offered = {requirement.partition(";")[0] for requirement in extras.get(lesson.module[3:], ())}
+        asked = set(colab.extras_of([student_notebook(lesson)]).values())
+        assert asked <= offered, lesson.name
+        assert bool(asked) == bool(offered), lesson.name
+    assert list(colab.extras_of([student_notebook(lesson_named("04_mlir/01_ir"))])) == ["mlir", "llvm"]
     (tmp_path / "warplab.py").touch()
     lacking = without_packages(f"import sys; sys.path.append('.')\n{set_up_cell('01_programs')}", tmp_path)
     assert "%pip install 'triton" in lacking.stderr
@@ -148,7 +152,9 @@ def test_a_lesson_of_each_module_runs_with_no_restart(runtime, tmp_path):
             assert '"stderr"' not in text
             after = set(user.pip("freeze").split())
             assert before <= after
-            assert any(item.startswith("triton") for item in after) == (runtime == "gpu" or name == "01_programs")
+            assert any(item.startswith("triton") for item in after) == (
+                runtime == "gpu" or name not in ONE_OF_EACH_MODULE[:2]
+            )
             assert not any(item.startswith(("nbgrader", "jupyterlab=")) for item in after)
             user.pip("uninstall", "--quiet", "--yes", "warplab")  # each notebook gets a new runtime
             (user.home / wheel.name).unlink(missing_ok=True)

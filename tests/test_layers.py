@@ -3,7 +3,20 @@ import ast
 from support import ROOT
 
 # Each may import only itself and those before it. The reference kernels import nothing of ours.
-LAYERS = ["kernels", "ptx", "gpu", "findings", "perf", "runtime", "frontends", "exercises", "views", "grader", "cli"]
+LAYERS = [
+    "kernels",
+    "ptx",
+    "gpu",
+    "findings",
+    "perf",
+    "runtime",
+    "frontends",
+    "serving",
+    "exercises",
+    "views",
+    "grader",
+    "cli",
+]
 
 
 def layer_of(module):

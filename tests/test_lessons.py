@@ -12,7 +12,7 @@ from nbclient import NotebookClient
 
 import warplab
 from warplab.exercises.catalog import EXERCISES
-from warplab.exercises.exercise import KernelExercise
+from warplab.exercises.exercise import FunctionExercise, KernelExercise
 from warplab.exercises.lessons import index, lessons
 from warplab_grader.notebooks import master_notebook, student_text
 
@@ -20,8 +20,11 @@ RUN_BY_DEFAULT = (
     "01_execution_model/01_first_kernel",
     "02_tiling/05_gemm",
     "03_triton/01_programs",
+    "04_mlir/06_three_targets",
+    "05_frameworks/05_serving",  # the one that needs none of the frameworks
 )
-LIBRARIES = {"matplotlib", "numba", "numpy", "pandas", "triton", *sys.stdlib_module_names}
+LIBRARIES = {"matplotlib", "numba", "numpy", "pandas", "triton", "xdsl", *sys.stdlib_module_names}
+LIBRARIES |= {"iree", "jax", "keras", "torch", "tvm"}
 FOLDED = re.compile(r"<details>.*?</details>", re.DOTALL)
 
 
@@ -113,8 +116,8 @@ def test_it_follows_the_pattern(lesson):
     cells, text = cells_of(lesson), prose(lesson)
     assert 15 <= lesson.overview().minutes <= 180
     assert "warplab.use(" in next(cell.text for cell in cells if cell.is_code)
-    is_kernel = {isinstance(EXERCISES[name], KernelExercise) for name in names(lesson)}
-    assert is_kernel == {True, False}, "a lesson has something to predict and a kernel to write"
+    is_code = {isinstance(EXERCISES[name], KernelExercise | FunctionExercise) for name in names(lesson)}
+    assert is_code == {True, False}, "a lesson has something to predict and code to write"
     assert any("question" in cell.tags for cell in cells), "a lesson has a question for a person to mark"
     assert re.findall(r"^## (.*)", text, re.MULTILINE)[-3:] == ["Summary", "Go further", "Your score"]
     further = re.findall(r"^\d\. (.*)", text.partition("## Go further")[2], re.MULTILINE)
@@ -144,7 +147,7 @@ def test_its_links_resolve(lesson):
 
 @with_the_index
 def test_it_imports_only_what_a_student_would(lesson):
-    sources = [cell.text for cell in cells_of(lesson) if cell.is_code and not cell.text.startswith("%%cuda")]
+    sources = [cell.text for cell in cells_of(lesson) if cell.is_code and not cell.text.startswith("%%")]
     for node in (node for source in sources for node in ast.walk(ast.parse(source))):
         match node:
             case ast.Import(aliases):
@@ -156,7 +159,7 @@ def test_it_imports_only_what_a_student_would(lesson):
             case _:
                 used = []
         for package, member, *_ in (f"{name}.".split(".") for name in used):
-            assert package in LIBRARIES or (package == "warplab" and member in ("", "kernels", *warplab.__all__))
+            assert package in LIBRARIES or (package == "warplab" and member in ("", "kernels", "mat", *warplab.__all__))
 
 
 def headings_after_running(notebook, folder):

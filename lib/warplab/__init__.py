@@ -15,6 +15,7 @@ _HOMES = {
     "profile": "warplab.views.profiling",
     "progress": "warplab.views.progress",
     "ptx": "warplab.frontends.modules",
+    "serve": "warplab.serving.server",
     "solution": "warplab.views.solutions",
     "to_device": "warplab.frontends.numba.tensors",
     "use": "warplab.frontends.selection",

@@ -61,7 +61,7 @@ class Op(IRDLOperation):
         super().__init__(operands=operands, result_types=[type_], attributes=attributes)
 
     def result_shape(self, *shapes: Any) -> Shape:
-        raise NotImplementedError
+        raise MatError(f"{self.name} has no result_shape")
 
 
 @irdl_op_definition

@@ -8,19 +8,27 @@ from pathlib import Path
 import pytest
 
 from exercises.answers import answer_from, blank_cells, solution_cells
+from exercises.mistakes import MISTAKES
 from exercises.mutants import chosen_mutants, every_mutant
 from warplab.exercises import judge as judging
 from warplab.exercises.catalog import EXERCISES
-from warplab.exercises.exercise import ChoiceExercise, KernelExercise, NumberExercise
+from warplab.exercises.exercise import ChoiceExercise, FunctionExercise, KernelExercise, NumberExercise
 from warplab.exercises.recording import record_answer
 from warplab.views.verdicts import as_text
 
 ALLOWED = Path(__file__).with_name("allowed")
+WITH_FRAMEWORKS = ("softmax_operator", "smooth", "example_gradients", "pallas_softmax", "tvm_softmax")
 
 
-def each(*kinds):
-    chosen = [exercise for exercise in EXERCISES.values() if exercise.lesson and isinstance(exercise, kinds)]
-    return pytest.mark.parametrize("exercise", chosen, ids=lambda exercise: f"{exercise.lesson}-{exercise.name}")
+def needs_a_framework(exercise):
+    """Only `./run test --full` installs those."""
+    return exercise.name in WITH_FRAMEWORKS
+
+
+def each(*kinds, where=lambda exercise: True):
+    chosen = [item for item in EXERCISES.values() if item.lesson and isinstance(item, kinds) and where(item)]
+    marked = [pytest.param(item, marks=[pytest.mark.slow] * needs_a_framework(item)) for item in chosen]
+    return pytest.mark.parametrize("exercise", marked, ids=lambda exercise: f"{exercise.lesson}-{exercise.name}")
 
 
 def allowed(exercise, what):
@@ -37,7 +45,7 @@ def verdict_on(exercise, answer, grading=False):
     return judging.judge(exercise, record_answer(exercise, answer, grading), "a course's secret", grading)
 
 
-@each(KernelExercise, NumberExercise, ChoiceExercise)
+@each(KernelExercise, FunctionExercise, NumberExercise, ChoiceExercise)
 def test_the_solution_earns_full_marks_with_no_advice(exercise, tmp_path, monkeypatch):
     timed, mark_speed = [], judging.mark_speed
     monkeypatch.setattr(judging, "mark_speed", lambda *given: timed.extend(given[1].launches) or mark_speed(*given))
@@ -48,7 +56,7 @@ def test_the_solution_earns_full_marks_with_no_advice(exercise, tmp_path, monkey
     assert not advice, f"{advice[0].kind}: {advice[0].message}"
 
 
-@each(KernelExercise, NumberExercise, ChoiceExercise)
+@each(KernelExercise, FunctionExercise, NumberExercise, ChoiceExercise)
 def test_the_blank_or_starter_earns_nothing(exercise, tmp_path):
     verdict = verdict_on(exercise, answer_from(exercise, blank_cells(exercise), tmp_path))
     assert verdict.score == 0, as_text(verdict)
@@ -88,12 +96,23 @@ def assert_refused(exercise, mutants, folder):
     assert not faults, "\n".join([*faults, "Add a case that catches it, or list it: see docs/writing-lessons.md."])
 
 
-@each(KernelExercise)
+@each(KernelExercise, where=lambda exercise: exercise.name not in MISTAKES)
 def test_a_mutant_is_refused(exercise, tmp_path):
     assert_refused(exercise, harmful_mutants(exercise)[:1], tmp_path)
 
 
 @pytest.mark.slow
-@each(KernelExercise)
+@each(KernelExercise, where=lambda exercise: exercise.name not in MISTAKES)
 def test_the_other_mutants_are_refused(exercise, tmp_path):
     assert_refused(exercise, harmful_mutants(exercise)[1:], tmp_path)
+
+
+@each(KernelExercise, FunctionExercise, where=lambda item: item.name in MISTAKES or isinstance(item, FunctionExercise))
+def test_each_listed_mistake_is_refused_for_its_own_reason(exercise, tmp_path):
+    for right, wrong, said in MISTAKES[exercise.name]:
+        solved = {key: re.sub(r"(?m)^ *(#|//):.*\n", "", text) for key, text in solution_cells(exercise).items()}
+        cells = {key: text.replace(right, wrong) for key, text in solved.items()}
+        assert cells != solved, f"the solution has no {right!r}"
+        verdict = verdict_on(exercise, answer_from(exercise, cells, tmp_path))
+        assert verdict.score < 1, wrong
+        assert said in as_text(verdict)

@@ -17,6 +17,7 @@ _MAGICS = ("cuda", "mlir")
 _OUR_MAGIC = re.compile(rf"\s*%%(?:{'|'.join(_MAGICS)})")
 _ESCAPE = re.compile(r"(?:^|=)[ \t]*[!%?,;/]|\?[ \t]*$", re.MULTILINE)
 _CUDA_KERNEL = re.compile(r"__global__\s+(?:\w+\s+){1,3}?(?:__launch_bounds__\([^)]*\)\s*)?(\w+)\s*\(")
+_COMPLETING = ("register_", "defvjp", "defjvp")  # methods that add to a definition, in PyTorch and JAX
 _FUNCTIONS = ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda
 _DEFINITIONS = ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef
 
@@ -121,6 +122,8 @@ def _statement(node: ast.stmt) -> Statement:
         ):
             names = str(line).split() * (magic in _MAGICS) + _CUDA_KERNEL.findall(str(body)) * (magic == "cuda")
             return Statement(Names(names), always_sets=True, is_code=True, is_essential=magic == "writefile")
+        case ast.Expr(ast.Call(ast.Attribute(ast.Name(name), method))) if method.startswith(_COMPLETING):
+            return Statement(Names([name]), is_code=True, uses=_loaded(list(ast.walk(node))))
     nodes = list(_run_at_once(node))
     functions = [_globals_of(item) for item in nodes if isinstance(item, _FUNCTIONS)]
     is_code = isinstance(node, (*_DEFINITIONS, ast.Import, ast.ImportFrom))

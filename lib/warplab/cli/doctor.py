@@ -10,6 +10,12 @@ import typer
 from warplab.cli.output import FAILED
 
 _REINSTALL = "Delete .venv and use ./run again, or reinstall warplab with pip."
+_EXTRAS = {
+    "triton": ("module 3", ["triton"]),
+    "mlir": ("module 4", ["xtc-mlir-python-bindings", "xdsl", "unicorn", "iree-base-compiler"]),
+    "frameworks": ("module 5", ["torch", "jax", "keras", "apache-tvm"]),
+    "cluster": ("grading on a cluster", ["distributed"]),
+}
 
 
 def _packages() -> str:
@@ -36,16 +42,24 @@ def _real_gpu() -> str:
     return f"{card.title} (sm_{card.target}), with a driver for CUDA {major}.{minor}"
 
 
-def _extras() -> str:
-    def state(name: str, use: str) -> str:
-        try:
-            version = importlib.metadata.version(name)
-        except importlib.metadata.PackageNotFoundError:
-            return f"no {name}, which only {use} needs (pip install {name})"
-        importlib.import_module(name)
-        return f"{name} {version}"
+def _version(name: str) -> str | None:
+    try:
+        return f"{name} {importlib.metadata.version(name)}"
+    except importlib.metadata.PackageNotFoundError:
+        return None
 
-    return "; ".join(state(*extra) for extra in (("triton", "module 3"), ("distributed", "grading on a cluster")))
+
+def _extras() -> str:
+    states = []
+    for extra, (use, names) in _EXTRAS.items():
+        lacking = [name for name in names if not _version(name)]
+        versions = ", ".join(filter(None, map(_version, names)))
+        states.append(f"no {lacking[0]}, which only {use} needs (the `{extra}` extra)" if lacking else versions)
+    for name in filter(_version, ("triton", "distributed")):
+        importlib.import_module(name)
+    if _version("xtc-mlir-python-bindings"):
+        importlib.import_module("warplab.frontends.mlir.modules").Module("")
+    return "\n        ".join(states)
 
 
 def _cache() -> str:

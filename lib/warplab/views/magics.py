@@ -20,4 +20,4 @@ def run_cuda_cell(namespace: dict[str, Any], line: str, cell: str) -> None:
 def run_mlir_cell(namespace: dict[str, Any], line: str, cell: str) -> None:
     if not (name := line.strip()).isidentifier():
         raise ValueError(f"%%mlir takes one name for the module, as in `%%mlir program`, not {name!r}.")
-    namespace[name] = mlir("\n" + cell)
+    namespace[name] = mlir("\n" + cell.removeprefix("\ufeff"))

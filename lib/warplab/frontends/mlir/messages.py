@@ -92,7 +92,7 @@ class GpuProgram(Struct, frozen=True):
 
 
 class Reply(Struct, frozen=True):
-    value: msgspec.Raw = msgspec.Raw(b"\xc0")  # noqa: RUF009
+    value: msgspec.Raw = msgspec.Raw(b"\xc0")
     problem: Problem | None = None
 
 

@@ -1,0 +1,22 @@
+"""Compares an array that an answer returned with the right one."""
+
+from typing import Any
+
+import numpy as np
+
+from warplab.exercises.differences import describe_difference
+
+_CLOSE = 2e-5  # of the largest value: float32 sums of a few hundred terms, in any order
+
+
+def mismatch(name: str, actual: Any, expected: np.ndarray) -> str | None:
+    if not isinstance(actual, np.ndarray) or actual.shape != expected.shape:
+        given = f"has the shape {actual.shape}" if isinstance(actual, np.ndarray) else "is no array"
+        return f"`{name}` {given}. It should have the shape {expected.shape}."
+    unwritten, tolerance = np.zeros(expected.shape, bool), _CLOSE * abs(expected).max()
+    return describe_difference(name, actual, unwritten, expected, tolerance, hides_values=False)
+
+
+def floats(seed: int, *shapes: tuple[int, ...]) -> tuple[np.ndarray, ...]:
+    random = np.random.default_rng(seed)
+    return tuple(random.standard_normal(shape, np.float32) for shape in shapes)

@@ -1,0 +1,1 @@
+"""NVIDIA's Triton Inference Server, for the last lesson."""

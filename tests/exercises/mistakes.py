@@ -1,0 +1,68 @@
+"""Mistakes for the solutions that mutants.py cannot spoil: a piece, what replaces it, and what the verdict must say."""
+
+VECTORIZED_FILL = "transform.structured.vectorize %own_fill : !op"
+
+MISTAKES = {
+    "ir_dot": [("addf %so_far,", "addf %zero,", "is wrong"), ("= %c0 to", "= %c1 to", "is wrong")],
+    "ir_peak": [
+        ("memref.load %x[%c0] : memref<?xf32>", "arith.constant 0.0 : f32", "is wrong"),
+        ("maximumf %so_far,", "maximumf %first,", "is wrong"),
+    ],
+    "ir_distances": [
+        ("linalg.fill ins(%zero : f32) outs(%out : !matrix)", "", "`out[0, 0]`"),
+        ("-> (j, k)>", "-> (k, j)>", "is wrong"),
+    ],
+    "unused_names": [
+        ("reversed(assignments)", "assignments", "is needed for the result"),
+        ("if statement.targets[0].id in needed", "if True", "lacks"),
+    ],
+    "new_operations": [
+        ("return x[0], 1", "return 1, x[1]", "and not the shape (3, 1)"),
+        ("left[0] != right[0]", "False", "was accepted"),
+        ("left[0] != right[0]", "left != right", "was turned down"),
+    ],
+    "regroup": [
+        (" * inner.result.has_one_use()", "", "keeps it alive"),
+        ("< saved", "< 10**9", "would do"),
+        ("[first, mat.Matmul(a, first.result)]", "[mat.Matmul(op.left, c)]", "match its own result"),
+    ],
+    "merge_scales": [(">= 0", ">= -9", "other values"), (">= 0", ">= 9", "scales remain")],
+    "to_linalg": [("zeros.results)", "empty.results)", "before")],
+    "tiling_schedule": [("[16, 32, 64]", "[16, 8, 4096]", "l2 read sectors"), ("[16, 32, 64]", "[2, 2, 2]", "l2 read")],
+    "fusing_schedule": [("transform.apply_cse", "transform.apply_dce", "math.exp"), ("[1, 0]", "[32, 0]", "not right")],
+    "ir_add_bias": [
+        ("andi %row_inside", "ori %row_inside", "Out of bounds"),
+        ("%bias[%col]", "%bias[%c0]", "is wrong"),
+    ],
+    "gpu_schedule": [(VECTORIZED_FILL, "", "vectorize both"), ("[64, 64]", "[128, 128]", "threads")],
+    "lean_schedule": [("[4, 4, 1]", "[2, 2, 1]", "for each multiply-add"), ("[4, 4, 1]", "[8, 8, 1]", "do not fit")],
+    "unit_rows": [
+        ("other=0.0", "other=1.0", "is wrong"),
+        ("row * row)), mask=at < COLS", "row * row))", "past the end"),
+        ("tl.sum(row * row)", "tl.max(tl.cumsum(row * row))", "no rule for tt.scan"),
+    ],
+    "best_limit": [
+        ("np.linspace(0.01, 1, 100)", "np.ones(1)", "too coarse"),
+        ("0.01, 1,", "0.01, 0.5,", "cuts too much"),
+    ],
+    "fixed_point": [("int(fraction", "round(fraction", "to fit an int32"), ("31 - int", "30 - int", "not within")],
+    "fit_tile": [
+        ("2 * (m * k + k * n) +", "m * k + k * n +", "two int8 copies"),
+        ("k * n), steps", "k * n)", "would do"),
+    ],
+    "softmax_operator": [("x = x.contiguous()", "pass", "strides"), ("dy.contiguous()", "dy", "Out of bounds")],
+    "smooth": [("return level, level", "return level, value", "is wrong")],
+    "example_gradients": [
+        (
+            "jax.vmap(jax.grad(loss), in_axes=(None, 0, 0))(w, xs, ys)",
+            "lax.map(lambda p: jax.grad(loss)(w, *p), (xs, ys))",
+            "has a scan",
+        ),
+        ("jax.grad(loss)", "loss", "should have the shape"),
+    ],
+    "pallas_softmax": [(" - x.max(axis=1, keepdims=True)", "", "NaN"), ("(program, 0)", "(0, 0)", "is wrong")],
+    "tvm_softmax": [("[None, 64]", "[None, 2]", "at least a warp")],
+    "ring": [("d - turn", "d", "complete on no device"), ("d - turn", "d - min(turn, devices - 1)", "did not reach")],
+    "model_layout": [('"up/bias": ("model",)', '"up/bias": (None,)', "its own hidden units")],
+    "answer_times": [("max(free, ", "max(0, ", "should be answered at"), ("arrival <= start", "True", "should be")],
+}
