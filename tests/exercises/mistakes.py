@@ -27,7 +27,7 @@ MISTAKES = {
         ("[first, mat.Matmul(a, first.result)]", "[mat.Matmul(op.left, c)]", "match its own result"),
     ],
     "merge_scales": [(">= 0", ">= -9", "other values"), (">= 0", ">= 9", "scales remain")],
-    "to_linalg": [("zeros.results)", "empty.results)", "before")],
+    "to_linalg": [("zeros.results)", "empty.results)", "Unset value")],
     "tiling_schedule": [("[16, 32, 64]", "[16, 8, 4096]", "l2 read sectors"), ("[16, 32, 64]", "[2, 2, 2]", "l2 read")],
     "fusing_schedule": [("transform.apply_cse", "transform.apply_dce", "math.exp"), ("[1, 0]", "[32, 0]", "not right")],
     "ir_add_bias": [
@@ -62,7 +62,7 @@ MISTAKES = {
     ],
     "pallas_softmax": [(" - x.max(axis=1, keepdims=True)", "", "NaN"), ("(program, 0)", "(0, 0)", "is wrong")],
     "tvm_softmax": [("[None, 64]", "[None, 2]", "at least a warp")],
-    "ring": [("d - turn", "d", "complete on no device"), ("d - turn", "d - min(turn, devices - 1)", "did not reach")],
+    "ring": [("d - turn", "0", "complete on no device"), ("d - turn", "d - min(turn, devices - 1)", "did not reach")],
     "model_layout": [('"up/bias": ("model",)', '"up/bias": (None,)', "its own hidden units")],
     "answer_times": [("max(free, ", "max(0, ", "should be answered at"), ("arrival <= start", "True", "should be")],
 }

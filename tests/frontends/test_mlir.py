@@ -162,12 +162,14 @@ def test_a_failed_or_aborted_schedule_names_its_line_and_loses_nothing():
 def test_an_endless_loop_can_be_interrupted():
     endless = warplab.mlir("""func.func @f(%x: memref<1xi32>) {
         %c0 = arith.constant 0 : index
-        cf.br ^again
-      ^again:
-        %v = memref.load %x[%c0] : memref<1xi32>
-        %w = arith.muli %v, %v : i32
-        memref.store %w, %x[%c0] : memref<1xi32>
-        cf.br ^again }""")
+        scf.while : () -> () {
+          %v = memref.load %x[%c0] : memref<1xi32>
+          %w = arith.muli %v, %v : i32
+          memref.store %w, %x[%c0] : memref<1xi32>
+          %is_odd = arith.trunci %w : i32 to i1
+          scf.condition(%is_odd)
+        } do { scf.yield }
+        return }""")
     worker = process._worker
     threading.Timer(1, os.kill, [os.getpid(), signal.SIGINT]).start()
     with pytest.raises(KeyboardInterrupt):

@@ -12,7 +12,10 @@ from warplab.exercises.exercise import FunctionExercise, IrExercise
 from warplab.exercises.judge import judge
 from warplab.exercises.values import Array, Items, NotPlain, pack, unpack
 
-DOT = "func.func @dot(%x: memref<?xf32>, %y: memref<?xf32>) -> f32 {{ {} \n %z = arith.constant 0.0 : f32 return %z : f32 }}"
+DOT = """func.func @dot(%x: memref<?xf32>, %y: memref<?xf32>) -> f32 {{
+  {}
+  %zero = arith.constant 0.0 : f32
+  return %zero : f32 }}"""
 NONSENSE = (None, True, 7, 2.5, float("nan"), "text", (), (1, 2), (1, 2, 3), ((0,), "a"), {"a": 1}, np.ones((2, 2)))
 RETURNING = [item for item in EXERCISES.values() if isinstance(item, FunctionExercise | IrExercise)]
 
@@ -56,7 +59,7 @@ def test_a_record_that_lies_about_itself_is_refused():
     [
         (DOT.format('llvm.inline_asm has_side_effects "trap;", "" : () -> ()'), "llvm.inline_asm cannot be run"),
         ("func.func private @puts()" + DOT.format("func.call @puts() : () -> ()"), "nothing is linked in"),
-        ('gpu.module @m [#nvvm.target<link = ["a.bc"]>] {}' + DOT.format(""), "gpu.module cannot be run"),
+        ('gpu.module @m [#nvvm.target<link = ["a.bc"]>] {}' + DOT.format("gpu.barrier"), "gpu.module cannot be run"),
     ],
 )
 def test_the_judge_compiles_nothing_that_could_name_a_file_or_a_library(text, said):

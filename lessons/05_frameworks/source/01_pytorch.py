@@ -239,7 +239,7 @@ def softmax_operator(x, dy, layout):
     x, dy = torch.tensor(x, device=DEVICE), torch.tensor(dy, device=DEVICE)
     x = (x.T.contiguous().T if layout == "transposed" else x).requires_grad_()
     y = softmax(x)
-    y.backward(dy[0].expand_as(y) if layout == "expanded" else dy)
+    y.backward(dy[0].clone().expand_as(y) if layout == "expanded" else dy)
     return y, x.grad
 
 

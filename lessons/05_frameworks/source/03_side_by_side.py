@@ -255,11 +255,13 @@ for name, run in versions.items():
 #
 # These three are not installed here. The descriptions are from their own documentation.
 #
-# | Tool | What it is | Nearest to |
-# |:--|:--|:--|
-# | [Mojo](https://docs.modular.com/mojo/manual/gpu/intro-tutorial) | A compiled language with Python's look, built on MLIR. Its kernels use threads, blocks and grids, and share code with the CPU | writing by hand |
-# | [XLA for GPUs](https://openxla.org/xla/emitters) | The compiler behind JAX, and behind TensorFlow's `jit_compile=True`. For each part of a graph it calls a library such as cuBLAS, hands it to Triton, or lowers it through MLIR itself | IREE |
-# | [TFRT](https://github.com/tensorflow/runtime) | A runtime for TensorFlow, and no kernel compiler. It runs a graph's host program, which is written in MLIR, and launches the kernels asynchronously | our `launch` and `from_jax` |
+# - [Mojo](https://docs.modular.com/mojo/manual/gpu/intro-tutorial) is a compiled language with Python's look, built on
+#   MLIR. Its kernels use threads, blocks and grids, so it stands beside writing by hand.
+# - [XLA](https://openxla.org/xla/emitters) is the compiler behind JAX, and behind TensorFlow's `jit_compile=True`. It
+#   stands beside IREE. On a GPU, for each part of a graph it calls a library such as cuBLAS, hands it to Triton, or
+#   lowers it through MLIR itself.
+# - [TFRT](https://github.com/tensorflow/runtime) is a runtime for TensorFlow, and no kernel compiler. It runs a graph's
+#   host program, which is written in MLIR, asynchronously. That is the job that our few lines of launching did.
 #
 # ## Summary
 #

@@ -2,7 +2,7 @@
 
 import math
 import numbers
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any, Literal, cast, get_args
 
 import numpy as np
 from msgspec import Meta
@@ -38,7 +38,7 @@ def _array(value: Any) -> Array:
     array = np.asarray(value.detach().cpu() if hasattr(value, "detach") else value)
     if array.dtype.name not in get_args(_Dtype) or array.nbytes > MAX_BYTES or array.ndim > MAX_DEPTH:
         raise NotPlain(f"an array of {array.dtype} with the shape {array.shape}")
-    return Array(array.dtype.name, array.shape, array.tobytes())
+    return Array(cast(_Dtype, array.dtype.name), array.shape, array.tobytes())
 
 
 def pack(value: Any, depth: int = 0) -> Value:

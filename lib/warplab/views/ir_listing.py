@@ -20,6 +20,10 @@ _STYLES = {
     "operation": "font-weight:bold",
 }
 _SHADES = {"-": f"{markup.ORANGE}30", "+": f"{markup.GREEN}30", " ": "none"}
+_FRAME = (
+    "margin:0.3em 0;padding:0.4em;max-height:42em;overflow:auto;white-space:pre-wrap;word-break:normal;"
+    "background:#8881;color:inherit"
+)
 _NAME = re.compile(r"[%#][\w$.#-]+")
 
 Row = tuple[str, str]  # a mark from _SHADES, and the text
@@ -43,18 +47,18 @@ def as_html(rows: list[Row]) -> str:
 
     def line(mark: str, text: str) -> str:
         hang = len(text) - len(text.lstrip()) + 6
-        return f'<div style="background:{_SHADES[mark]};padding-left:{hang}ch;text-indent:-{hang}ch">{mark} {_coloured(text)}</div>'
+        style = f"background:{_SHADES[mark]};padding-left:{hang}ch;text-indent:-{hang}ch"
+        return f'<div style="{style}">{mark} {_coloured(text)}</div>'
 
-    style = "margin:0.3em 0;padding:0.4em;max-height:42em;overflow:auto;white-space:pre-wrap;word-break:normal;background:#8881;color:inherit"
     body = "".join(line(*row) for row in fitted(rows))
-    return f'<pre class="tex2jax_ignore mathjax_ignore" style="{style}">{body}</pre>'
+    return f'<pre class="tex2jax_ignore mathjax_ignore" style="{_FRAME}">{body}</pre>'
 
 
 def changes(before: str, after: str) -> Iterator[Row]:
     """MLIR renumbers its values as it prints, so a line whose names alone differ counts as the same."""
     old, new = before.strip().splitlines(), after.strip().splitlines()
-    plain = ([_NAME.sub("%", line).strip() for line in lines[: 10 * MOST_LINES]] for lines in (old, new))
-    for number, group in enumerate(difflib.SequenceMatcher(None, *plain, autojunk=False).get_grouped_opcodes(_CONTEXT)):
+    left, right = ([_NAME.sub("%", line).strip() for line in lines[: 10 * MOST_LINES]] for lines in (old, new))
+    for number, group in enumerate(difflib.SequenceMatcher(None, left, right, False).get_grouped_opcodes(_CONTEXT)):
         yield from [(" ", "⋮")] * bool(number)
         for kind, old_start, old_end, new_start, new_end in group:
             yield from (("-", line) for line in old[old_start:old_end] if kind != "equal")

@@ -46,10 +46,10 @@ def _factor(attribute: str) -> float:
 
 
 def _evaluate(module: Module, inputs: Arrays) -> np.ndarray:
-    function, *body = module._operations or [None]
-    if not function or [item.type.shape for item in function.arguments] != [array.shape for array in inputs]:
+    parameters, body = next((item.arguments for item in module._operations), ()), module._operations[1:]
+    if [item.type.shape for item in parameters] != [array.shape for array in inputs]:
         raise Meaningless("The IR is not a function of the program's parameters.")
-    values = {item.number: array for item, array in zip(function.arguments, inputs, strict=True)}
+    values = {item.number: array for item, array in zip(parameters, inputs, strict=True)}
     for operation in body[:_MOST_OPERATIONS]:
         operands, name = [values.get(item.number) for item in operation.operands], operation.name.removeprefix("mat.")
         if operation.name == "func.return" and len(operands) == 1 and operands[0] is not None:

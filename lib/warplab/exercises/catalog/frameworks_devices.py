@@ -56,7 +56,7 @@ EXERCISES: tuple[Exercise, ...] = (
         "all_reduce_bytes",
         LESSON,
         answer=4 * (64 * 256 + 256 + 256 * 16 + 16),
-        explanation="There is one gradient for each of the 20,752 weights, at 4 bytes each. The batch has no part in it.",
+        explanation="There is one gradient for each of the 20,752 weights, at 4 bytes each, whatever the batch.",
         hint="A gradient has the shape of its weight. Count both kernels and both biases.",
         near_misses={
             20_752: "That is the number of weights. Give it in bytes.",
@@ -69,7 +69,7 @@ EXERCISES: tuple[Exercise, ...] = (
         LESSON,
         calls=lambda grading: [(devices,) for devices in (2, 3, 4, 8, *[5, 7] * grading)],
         verify=_is_a_ring,
-        explanation="Each device sent 2 × (devices - 1) pieces, which is less than twice its gradient for any number of them.",
+        explanation="Each device sent 2 × (devices - 1) pieces, which is always less than twice its gradient.",
     ),
     FunctionExercise(
         "model_layout",

@@ -27,7 +27,7 @@ def _gradient(y: np.ndarray, dy: np.ndarray) -> Expected:
 
 def _calls(grading: bool) -> list[tuple[Any, ...]]:
     shapes = [(3, 5), (4, 7), (6, 5), *[(9, 6)] * 3 * grading]
-    calls = [(*floats(n, shape, shape), list(_REMEDIES)[n % 3]) for n, shape in enumerate(shapes)]
+    calls: list[Any] = [(*floats(n, shape, shape), list(_REMEDIES)[n % 3]) for n, shape in enumerate(shapes)]
     return [(x, dy[[0] * len(dy)] if layout == "expanded" else dy, layout) for x, dy, layout in calls]
 
 

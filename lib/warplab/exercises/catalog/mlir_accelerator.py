@@ -107,7 +107,7 @@ EXERCISES: tuple[Exercise, ...] = (
         LESSON,
         calls=lambda grading: [(factor,) for factor in _SCALES[: None if grading else 8]],
         verify=_is_fixed_point,
-        explanation="That is a float's own form, a fraction and an exponent, taken apart for a processor without floats.",
+        explanation="That is a float's own form, a fraction and an exponent, taken apart into two integers.",
     ),
     FunctionExercise(
         "fit_tile",

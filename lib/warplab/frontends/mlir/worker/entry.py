@@ -20,7 +20,7 @@ _BUFFERIZE = (
 )
 _LOOPS = "func.func(convert-linalg-to-loops, scf-forall-to-for, buffer-loop-hoisting)"
 TO_SCALARS = (
-    "func.func(lower-vector-multi-reduction, lower-vector-mask), convert-vector-to-scf{full-unroll=1}, "
+    "func.func(lower-vector-multi-reduction, lower-vector-mask), convert-vector-to-scf{full-unroll=1 lower-permutation-maps=1}, "
     "fold-memref-alias-ops, canonicalize, expand-strided-metadata, lower-affine, arith-expand"
 )
 VECTORS_TO_LLVM = "convert-vector-to-llvm{vector-contract-lowering=outerproduct}"

@@ -96,7 +96,7 @@ def _sink_into_launches(entry: Any) -> None:
         if _REPEATABLE.fullmatch(item.operation.name):
             earlier.append(item)
         elif item.operation.name == "gpu.launch":
-            start, copies = ir.InsertionPoint.at_block_begin(_body(item)), {}
+            start, copies = ir.InsertionPoint.at_block_begin(_body(item)), dict[Any, Any]()
             for original in earlier:
                 copies.update(zip(original.results, original.operation.clone(start).results, strict=True))
             for user in inside(item):
@@ -140,7 +140,7 @@ def compile_for_gpu(call: Call, target: int, libdevice: str | None, is_aligned: 
         _launch_one_thread(entry)
     _sink_into_launches(entry)
     run(module, "gpu-kernel-outlining, canonicalize, cse")
-    calls = []
+    calls: list[Any] = []
     for launch in named(entry, "gpu.launch_func"):
         sizes = [_constant(size, launch) for size in list(launch.operation.operands)[:6]]
         buffers = tuple(ir.BlockArgument(operand).arg_number for operand in launch.kernelOperands)
