@@ -171,9 +171,12 @@ def test_an_endless_loop_can_be_interrupted():
         } do { scf.yield }
         return }""")
     worker = process._worker
-    threading.Timer(1, os.kill, [os.getpid(), signal.SIGINT]).start()
-    with pytest.raises(KeyboardInterrupt):
-        endless["f"](np.ones(1, np.int32))
+    (interrupt := threading.Timer(1, os.kill, [os.getpid(), signal.SIGINT])).start()
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            endless["f"](np.ones(1, np.int32))
+    finally:
+        interrupt.cancel()
     assert not worker.is_alive
     assert warplab.mlir(SCALED_EXP)["f"](1, floats(2), floats(2)) == 2
 

@@ -7,6 +7,7 @@ from mlir.dialects import arith, bufferization, func, linalg, memref, tensor
 
 from warplab.frontends.mlir.messages import Buffer, Call
 from warplab.frontends.mlir.worker.reading import DTYPES, Refused, functions, inside, named, parse, run
+from warplab.frontends.mlir.worker.transforming import apply_schedule
 
 ENTRY = "warplab_entry"
 
@@ -18,9 +19,20 @@ _BUFFERIZE = (
     "convert-elementwise-to-linalg, convert-tensor-to-linalg, canonicalize, eliminate-empty-tensors, "
     "one-shot-bufferize{bufferize-function-boundaries=1}, canonicalize, cse, canonicalize"
 )
+# A vectorized product reads its operands stretched and turned. No pass undoes that, only these patterns.
+_PLAIN_VECTORS = """
+module attributes {transform.with_named_sequence} {
+  transform.named_sequence @__transform_main(%root: !transform.any_op) {
+    transform.apply_patterns to %root {
+      transform.apply_patterns.vector.transfer_permutation_patterns
+      transform.apply_patterns.vector.reduction_to_contract
+    } : !transform.any_op
+    transform.yield
+  }
+}"""
 _LOOPS = "func.func(convert-linalg-to-loops, scf-forall-to-for, buffer-loop-hoisting)"
 TO_SCALARS = (
-    "func.func(lower-vector-multi-reduction, lower-vector-mask), convert-vector-to-scf{full-unroll=1 lower-permutation-maps=1}, "
+    "func.func(lower-vector-multi-reduction, lower-vector-mask), convert-vector-to-scf{full-unroll=1}, "
     "fold-memref-alias-ops, canonicalize, expand-strided-metadata, lower-affine, arith-expand"
 )
 VECTORS_TO_LLVM = "convert-vector-to-llvm{vector-contract-lowering=outerproduct}"
@@ -108,6 +120,8 @@ def specialised(call: Call) -> Any:
     _refuse_unknown(module)
     _add_entry(module, call)
     run(module, f"inline, symbol-dce, {_TOSA}, {_BUFFERIZE}")
+    if named(module, "vector.transfer_read", "vector.transfer_write"):
+        apply_schedule(module, ir.Operation.parse(_PLAIN_VECTORS))
     _copy_by_loops(module)
     run(module, _LOOPS)
     _store_truths_as_bytes(module)

@@ -37,6 +37,15 @@ def steps_of(schedule: str) -> list[tuple[str, int]]:
     return [(step.operation.name, place_of(step.location)[1]) for step in _steps(_main_of(module))]
 
 
+def apply_schedule(module: Any, script: Any) -> None:
+    try:
+        interpreter.apply_named_sequence(module, _main_of(script), script)
+    except ValueError as error:  # the interpreter hands its diagnostics over as text
+        said = [Problem(words, file, int(line), int(column)) for file, line, column, words in _SAID.findall(str(error))]
+        raise Refused.because(replace(said[0], notes=tuple(said[1:])) if said else Problem(str(error))) from None
+    module.operation.verify()
+
+
 def run_schedule(text: str, schedule: str, count: int) -> str:
     module, script = parse(text), ir.Operation.parse(schedule, source_name=SCHEDULE)
     main = _main_of(script)
@@ -44,10 +53,5 @@ def run_schedule(text: str, schedule: str, count: int) -> str:
         for operation in reversed([*left_out, list(main.regions[0].blocks[0])[-1]]):
             operation.operation.erase()
         transform.YieldOp([], ip=ir.InsertionPoint(main.regions[0].blocks[0]))
-    try:
-        interpreter.apply_named_sequence(module, main, script)
-    except ValueError as error:  # the interpreter hands its diagnostics over as text
-        said = [Problem(words, file, int(line), int(column)) for file, line, column, words in _SAID.findall(str(error))]
-        raise Refused.because(replace(said[0], notes=tuple(said[1:])) if said else Problem(str(error))) from None
-    module.operation.verify()
+    apply_schedule(module, script)
     return str(module)
