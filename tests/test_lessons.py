@@ -176,7 +176,7 @@ def headings_after_running(notebook, folder):
 def test_an_untouched_copy_runs_and_earns_nothing(lesson, tmp_path):
     headings = headings_after_running(student_copy(lesson), tmp_path)
     assert list(headings) == names(lesson)
-    starters = {cell.tags.get("starter") for cell in cells_of(lesson)}
+    starters = {cell.tags.get("starter") for cell in cells_of(lesson)} - {"softmax_operator"}  # it calls a blank
     for name, heading in headings.items():
         wanted = (
             ("not right yet", "correct, but too slow for any marks yet") if name in starters else ("not attempted",)
