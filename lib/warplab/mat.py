@@ -207,11 +207,29 @@ def infer_shapes(module: ModuleOp) -> ModuleOp:
     return module
 
 
-class _Limited(GreedyRewritePatternApplier):
-    rewrites = 0
+def _check_uses(module: ModuleOp) -> None:
+    """xDSL's own complaints about these slips come later, and are hard to read."""
+    seen = set()
+    for operation in module.walk():
+        for maker in (operand.owner for operand in operation.operands if not isinstance(operand.owner, Block)):
+            if maker not in seen:
+                fault = "was never inserted" if maker.parent is None else "comes too late"
+                raise MatError(
+                    f"{operation.name} uses a {maker.name} that {fault}. List every new operation in rewriter.replace, "
+                    "each before its first use. The last one takes the old one's place."
+                )
+        seen.add(operation)
+
+
+class _Checked(GreedyRewritePatternApplier):
+    def __init__(self, module: ModuleOp, patterns: list[RewritePattern]) -> None:
+        super().__init__(patterns)
+        self.module, self.rewrites = module, 0
 
     def match_and_rewrite(self, operation: Any, rewriter: Any) -> None:
         super().match_and_rewrite(operation, rewriter)
+        if rewriter.has_done_action:
+            _check_uses(self.module)
         self.rewrites += rewriter.has_done_action
         if self.rewrites > _MOST_REWRITES:
             raise MatError(f"{_MOST_REWRITES:,} rewrites, and no end. Does a pattern match its own result?")
@@ -219,5 +237,6 @@ class _Limited(GreedyRewritePatternApplier):
 
 def rewrite(module: ModuleOp, *patterns: RewritePattern) -> ModuleOp:
     """A copy, after applying the patterns until none matches, and removing what nothing uses."""
-    PatternRewriteWalker(_Limited(list(patterns))).rewrite_module(module := module.clone())
+    module = module.clone()
+    PatternRewriteWalker(_Checked(module, list(patterns))).rewrite_module(module)
     return module

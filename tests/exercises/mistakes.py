@@ -10,6 +10,7 @@ MISTAKES = {
     ],
     "ir_distances": [
         ("linalg.fill ins(%zero : f32) outs(%out : !matrix)", "", "`out[0, 0]`"),
+        ('"reduction"', '"parallel"', "are not true"),
         ("-> (j, k)>", "-> (k, j)>", "is wrong"),
     ],
     "unused_names": [
@@ -27,17 +28,22 @@ MISTAKES = {
         ("[first, mat.Matmul(a, first.result)]", "[mat.Matmul(op.left, c)]", "match its own result"),
     ],
     "merge_scales": [(">= 0", ">= -9", "other values"), (">= 0", ">= 9", "scales remain")],
-    "to_linalg": [("zeros.results)", "empty.results)", "Unset value")],
+    "to_linalg": [
+        ("zeros.results)", "empty.results)", "Unset value"),
+        ("[zero, empty,", "[empty,", "was never inserted"),
+        ("zeros, product]", "product, zeros]", "before its first use"),
+    ],
     "tiling_schedule": [("[16, 32, 64]", "[16, 8, 4096]", "l2 read sectors"), ("[16, 32, 64]", "[2, 2, 2]", "l2 read")],
     "fusing_schedule": [("transform.apply_cse", "transform.apply_dce", "math.exp"), ("[1, 0]", "[32, 0]", "not right")],
     "ir_add_bias": [
         ("andi %row_inside", "ori %row_inside", "Out of bounds"),
         ("%bias[%col]", "%bias[%c0]", "is wrong"),
     ],
-    "gpu_schedule": [(VECTORIZED_FILL, "", "vectorize both"), ("[64, 64]", "[128, 128]", "threads")],
+    "gpu_schedule": [(VECTORIZED_FILL, "", "vectorize both"), ("[64, 64]", "[128, 128]", "16 × 16")],
     "lean_schedule": [("[4, 4, 1]", "[2, 2, 1]", "for each multiply-add"), ("[4, 4, 1]", "[8, 8, 1]", "do not fit")],
     "unit_rows": [
         ("other=0.0", "other=1.0", "is wrong"),
+        (", other=0.0", "", "NaN"),
         ("row * row)), mask=at < COLS", "row * row))", "past the end"),
         ("tl.sum(row * row)", "tl.max(tl.cumsum(row * row))", "no rule for tt.scan"),
     ],
@@ -50,7 +56,7 @@ MISTAKES = {
         ("2 * (m * k + k * n) +", "m * k + k * n +", "two int8 copies"),
         ("k * n), steps", "k * n)", "would do"),
     ],
-    "softmax_operator": [("x = x.contiguous()", "pass", "strides"), ("dy.contiguous()", "dy", "Out of bounds")],
+    "softmax_operator": [("x = x.contiguous()", "pass", "strides"), ("dy.contiguous()", "dy.clone()", "strides")],
     "smooth": [("return level, level", "return level, value", "is wrong")],
     "example_gradients": [
         (
@@ -60,7 +66,11 @@ MISTAKES = {
         ),
         ("jax.grad(loss)", "loss", "should have the shape"),
     ],
-    "pallas_softmax": [(" - x.max(axis=1, keepdims=True)", "", "NaN"), ("(program, 0)", "(0, 0)", "is wrong")],
+    "pallas_softmax": [
+        (" - x.max(axis=1, keepdims=True)", "", "NaN"),
+        ("(program, 0)", "(0, 0)", "never written"),
+        ("8", "1", "for every 8 rows"),
+    ],
     "tvm_softmax": [("[None, 64]", "[None, 2]", "at least a warp")],
     "ring": [("d - turn", "0", "complete on no device"), ("d - turn", "d - min(turn, devices - 1)", "did not reach")],
     "model_layout": [('"up/bias": ("model",)', '"up/bias": (None,)', "its own hidden units")],

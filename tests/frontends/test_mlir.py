@@ -10,6 +10,7 @@ import triton
 import triton.language as tl
 
 import warplab
+from warplab.exercises.catalog import EXERCISES
 from warplab.exercises.catalog._ir import product_ir
 from warplab.frontends.mlir import process
 from warplab.frontends.mlir.diagnostics import MlirError
@@ -236,3 +237,28 @@ def test_qemu_runs_the_executable_and_counts_the_same_instructions(tmp_path):
     done = subprocess.run(command, input=a.tobytes() + b.tobytes() + bytes(60), capture_output=True, check=True)
     np.testing.assert_allclose(np.frombuffer(done.stdout[-60:], np.float32).reshape(3, 5), a @ b, atol=1e-5)
     assert done.stderr.count(b"Trace") == run.instructions
+
+
+def test_the_listing_is_of_the_code_that_runs():
+    a, f = floats(32, 32), warplab.mlir(product_ir(32, 32, 32))["product"]
+    before, _, after = f.assembly("riscv", a, a).partition("fmadd.s")
+    loop = before.rpartition(":\n")[2] + after[: after.index("\n", after.index("bne"))]
+    assert len(loop.splitlines()) * 32**3 == EXERCISES["riscv_instructions"].answer
+    assert 1 < f.riscv(a, a).instructions / EXERCISES["riscv_instructions"].answer < 1.1
+
+
+@pytest.mark.parametrize("dtype", ["f32", "i16", "i8"])
+def test_no_length_is_read_past_its_end(dtype):
+    add, kind = ("addf", np.float32) if dtype == "f32" else ("addi", f"int{dtype[1:]}")
+    total = warplab.mlir(f"""func.func @f(%x: memref<?x{dtype}>) -> {dtype} {{
+        %c0 = arith.constant 0 : index
+        %n = memref.dim %x, %c0 : memref<?x{dtype}>
+        %first = memref.load %x[%c0] : memref<?x{dtype}>
+        %sum = affine.for %i = 1 to %n iter_args(%so_far = %first) -> {dtype} {{
+          %value = memref.load %x[%i] : memref<?x{dtype}>
+          %more = arith.{add} %so_far, %value : {dtype}
+          affine.yield %more : {dtype}
+        }}
+        return %sum : {dtype} }}""")
+    for n in (3, 6, 7, 13, 15, 23, 47):
+        assert on_the_gpu(total["f"], np.ones(n, kind), result=np.zeros(1, kind))[0] == n

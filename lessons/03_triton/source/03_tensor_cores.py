@@ -256,14 +256,16 @@ table[["modelled µs", "TFLOP/s", "% of its peak", "times Numba", "bound"]].roun
 
 # %%
 stages = {
-    n: measure(with_blocks(32, 32, 32, num_stages=n), np.float16, 32, 2048, 3072) for n in (1, 3, 5, 8)
+    n: measure(with_blocks(32, 32, 32, num_stages=n), np.float16, 32, 2048, 3072)
+    for n in (1, 2, 3, 5, 8)
 }
 table = pd.DataFrame(stages.values(), pd.Index(stages, name="num_stages"))
 table[["modelled µs", "shared_bytes", "bound"]].round(1)
 
 # %% [markdown]
-# A deeper pipeline helps until the wait is hidden, and after that it only costs shared memory. The next lesson runs
-# into that limit.
+# Two stages gain nothing: they have just one buffer, so no copy can start until the last has been used. From there a
+# deeper pipeline helps until the wait is hidden. (`bound` names only the largest cost, so it changes before that.)
+# After that it only costs shared memory. The next lesson runs into that limit.
 #
 # ## Why a T4 is different
 
@@ -279,7 +281,8 @@ pd.DataFrame(on_a_t4.values(), [*on_a_t4])[
 # %% [markdown]
 # No tensor instructions, and no leap. A T4 does have tensor cores for float16, though not for TF32. But Triton
 # [stopped using them](https://github.com/triton-lang/triton/pull/5066) on GPUs older than the A100, and there it writes
-# out every multiply-add of a `tl.dot`. That is why large blocks compile so slowly, and why the distances were right.
+# out every multiply-add of a `tl.dot`. That is why large blocks compile so slowly. With no TF32 to round to, the
+# distances were right.
 #
 # ## The order of the programs
 #
@@ -345,7 +348,7 @@ warplab.check(wave_mebibytes, "wave_mebibytes")
 # %%
 groups = pd.Index([1, 8], name="group")
 table = pd.DataFrame(
-    [measure(with_blocks(128, 128, 32, g), np.float16, 2048, 4096, 16_384) for g in groups], groups
+    [measure(with_blocks(128, 128, 32, group=g), np.float16, 2048, 4096, 16_384) for g in groups], groups
 )
 table["MiB from DRAM"] = table.dram_read_bytes / 2**20
 table["for each wave"] = table["MiB from DRAM"] / (16 * 128 / 216)

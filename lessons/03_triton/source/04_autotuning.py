@@ -45,7 +45,7 @@ launches = [
     on_a100(with_blocks(*sizes, num_stages=n), 128, 256, 256).to_pandas()
     for *sizes, n in table.values.tolist()
 ]
-table.join(pd.concat(launches, ignore_index=True)[["shared_bytes", "blocks_per_sm"]])
+table.join(pd.concat(launches, ignore_index=True)[["shared_bytes", "registers", "blocks_per_sm"]])
 
 # %% [markdown]
 # **Predict.** Find the rule behind `shared_bytes`. **How many bytes does a program need with `ROWS=128`, `COLS=256`,
@@ -72,7 +72,8 @@ print(on_a100(with_blocks(128, 256, 64, num_warps=8, num_stages=5), 128, 256, 25
 # %% [markdown]
 # On a real GPU this is Triton's `OutOfResources` error. The limit differs from one GPU to the next, so a configuration
 # copied from elsewhere may not even start. One that fits has a price too: `blocks_per_sm`, the number of programs that
-# an SM holds at once, falls as they grow.
+# an SM holds at once, falls as they grow. Shared memory and registers each set a limit on it. In the table, the
+# registers run out first, since a larger patch gives each thread more sums.
 #
 # ## Let Triton choose
 #
@@ -190,7 +191,8 @@ print(on_a100(tuned_matmul, 1536, 256, 2304).to_pandas().settings[0])
 # ## Tuning runs your kernel
 #
 # The tuner times its configurations on *your arrays*. That is harmless if a kernel overwrites its output. But this one
-# adds to it, with `tl.atomic_add`, and its launcher clears the output only once.
+# adds to it, with `tl.atomic_add`, and its launcher clears the output only once. The virtual GPU
+# stops it on purpose.
 
 
 # %%
@@ -210,8 +212,8 @@ warplab.profile(total_of, np.ones(4096, np.float32), np.empty(1, np.float32))
 
 # %% [markdown]
 # A real GPU gives no warning. The first call returns far too much, and the second is right, because the winner is
-# known by then. So the bug vanishes just when you look for it. `reset_to_zero` clears the array around the *tuning*
-# runs only, so the launcher still needs its own `zero_()`.
+# known by then. So the bug vanishes just when you look for it. The cure is `reset_to_zero=["out"]` in the
+# decorator. That clears the array around the *tuning* runs only, so the launcher still needs its own `zero_()`.
 #
 # ## Split-K
 #
@@ -312,8 +314,9 @@ profiles = {
 draw_waves(profiles)
 
 # %% [markdown]
-# Each blue bar is a program, time runs upwards, and grey is idle. An SM holds one of these programs, so a wave is 108.
-# Two more patches add 2% to the work, and a whole wave to the time. This is **wave quantization**.
+# Each blue bar is a program, time runs upwards, and grey is idle. These programs have 8 warps, where the last
+# lesson's had 4, and the registers of an SM hold only one. So a wave is 108. Two more patches add 2% to the work,
+# and nearly double the time. This is **wave quantization**.
 #
 # ## Stream-K
 #
@@ -395,8 +398,10 @@ draw_waves(
 )
 
 # %% [markdown]
-# Smaller patches make the last wave shorter, but it is still nearly empty, and they do less with each byte. Stream-K
-# has no such wave. A profile times only the launches, so the check, which also counts clearing `out`, gives stream-K a
+# Smaller patches make the last wave shorter, but it is still nearly empty, and they do less with each byte. Here
+# that gains nothing, and other settings save only about a tenth. Stream-K has no such wave.
+#
+# A profile times only the launches, so the check, which also counts clearing `out`, gives stream-K a
 # little longer. When the patches already fill their waves, that and the atomics are pure loss.
 #
 # ## Summary

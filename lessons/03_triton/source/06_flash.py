@@ -233,7 +233,7 @@ warplab.check(causal_tiles, "causal_tiles")
 # | Level | Marks | For 32 heads of 1,024 words |
 # |:--|:--|:--|
 # | right at every shape, with no mistakes found | 40% | |
-# | silver | 80% | hidden tiles skipped, and at most 2.5 times the modelled time of our `skipping` |
+# | silver | 80% | hidden tiles skipped, and at most 2.5 times the modelled time of our kernel that skips them |
 # | gold | 100% | the same, and at most 1.5 times |
 #
 # Skipping shows in the counters: you may run at most three quarters of the tensor instructions that float16 needs for

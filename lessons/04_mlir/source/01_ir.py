@@ -139,7 +139,7 @@ out
 # %% [markdown]
 # Try it with a shorter `out`. On the CPU, every index is checked.
 #
-# **The task.** Write the dot product of `x` and `y`, which have one length, from 1 upwards. Use an `scf.for` that
+# **The task.** Write the dot product of `x` and `y`, of the same length, at least 1. Use an `scf.for` that
 # carries the sum. The check compiles your IR and runs it as a single thread on the virtual GPU, and calls the returned
 # number `out`.
 #
@@ -235,6 +235,7 @@ warplab.check(ir_peak, "ir_peak")
 # - its **iterators**, each `parallel` or a `reduction`. Their ranges come from the operands' shapes;
 # - an **indexing map** for each operand, from the iterators to an element;
 # - a body, which gets one element of each operand, the output's included, and yields the output's new value.
+#   A line such as `^body(...)` names those elements.
 #
 # Here is `out[i] += a[i, k] * v[k]`. The `linalg.fill` clears `out` first.
 

@@ -107,7 +107,7 @@ print(compile_with(source, CancelTransposes(), JoinScales()))
 # differ enormously in cost. No compiler that sees only loops will find that.
 
 # %%
-widths, m, k, n = 2 ** np.arange(13), 256, 256, 1024  # a is (m, k), b is (k, n), c is (n, width)
+widths, m, k, n = 2 ** np.arange(13), 64, 1024, 64  # a is (m, k), b is (k, n), c is (n, width)
 plt.figure(figsize=(6, 2.8))
 plt.loglog(widths, m * k * n + m * n * widths, label="(a @ b) @ c")
 plt.loglog(widths, k * n * widths + m * k * widths, "--", label="a @ (b @ c)")

@@ -136,7 +136,7 @@ plt.show()
 #
 # <details><summary>Hint 1</summary>
 #
-# Try `(0, 8, 0)` on the second product. How large is a strip of `b` now?
+# Try the sizes `[0, 8, 0]` on the second product. How large is a strip of `b` now?
 #
 # </details>
 # <details><summary>Hint 2</summary>

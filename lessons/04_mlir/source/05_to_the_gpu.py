@@ -252,8 +252,8 @@ warplab.check(scheduled_blocks, "scheduled_blocks")
 # | Level | Modelled time | Marks |
 # |:--|:--|--:|
 # | bronze | at most 1.5 times that of shared tiles | 40% |
-# | silver | at most 1.9 times that of 4 × 4 patches | 70% |
-# | gold | at most 1.3 times that of 4 × 4 patches | 100% |
+# | silver | at most 2.2 times that of 4 × 4 patches | 70% |
+# | gold | at most 1.3 times that of 4 × 4 patches, with shared tiles | 100% |
 #
 # <details><summary>Hint 1</summary>
 #
@@ -330,6 +330,9 @@ def gpu_schedule(payload):
 warplab.check(gpu_schedule)
 
 # %% [markdown]
+# If you tried it without promotion, you may have been just as fast. At this shape a tile's inputs stay in L1, which on
+# a T4 is the same hardware as shared memory. Promotion makes certain of what a cache only tends to do.
+#
 # ## Three ways to one kernel
 #
 # Here is your schedule beside the course's Numba and Triton kernels. To see your own from modules 2 and 3, paste them

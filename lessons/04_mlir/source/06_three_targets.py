@@ -89,7 +89,7 @@ print(listing[listing.rindex(".LBB", 0, listing.rindex(":", 0, listing.index("fm
 # %% answer="riscv_instructions"
 # BEGIN SOLUTION
 #: riscv_instructions = ...
-riscv_instructions = 7 * 32**3  # two loads, the multiply-add, a store, two additions and the branch
+riscv_instructions = 6 * 32**3  # two loads, the multiply-add, two additions and the branch
 # END SOLUTION
 
 # %% check="riscv_instructions" points=1
@@ -98,8 +98,7 @@ warplab.check(riscv_instructions, "riscv_instructions")
 # %% [markdown]
 # ## The same IR, another schedule
 #
-# Only one instruction in that loop does arithmetic that we asked for. The sum is even stored in every round, because
-# the compiler cannot rule out that the result overlaps `a` or `b`.
+# Only one instruction in that loop does arithmetic that we asked for. The rest fetch its operands, and count.
 #
 # The payload is portable, but speed is not. This processor has no threads and no shared memory, so the GPU's schedule
 # is of no use. What it has is 32 registers for floats. On a simple core, which starts one instruction at a time, the

@@ -154,7 +154,7 @@ warplab.check(best_limit)
 #
 # <details><summary>Hint 1</summary>
 #
-# Doubling the factor and adding 1 to the shift changes nothing. How often can you do that?
+# Doubling the multiplier and adding 1 to the shift changes nothing. How often can you do that?
 #
 # </details>
 # <details><summary>Hint 2</summary>
@@ -318,7 +318,7 @@ warplab.check(fit_tile)
 # These are not marked. Work in new cells, so that your answers stay as they are.
 #
 # 1. Put your `best_limit` and `fixed_point` into the integer network. How much do the errors change? Then add one freak
-#    sample to the calibration, and compare again.
+#    sample to the calibration, and compare again. Why is the cure only partial?
 # 2. Give each column of a weight matrix its own limit, with `per_channel = true`. Which layer gains the most?
 # 3. *Hard.* Extend `fit_tile` to a group of two layers, whose hidden activations never leave local memory. At which
 #    budgets does the group copy less than two separate layers?

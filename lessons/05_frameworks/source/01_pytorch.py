@@ -170,9 +170,9 @@ warplab.check(softmax_backward)
 # - A **fake** version gives the result's shape and type without computing it. `torch.compile` plans with that, just as
 #   your `result_shape` served Mat.
 #
-# **The task.** This operator passes a simple test, and is wrong. The check gives it a transposed input, and also a
-# gradient whose rows are all the same memory, as `.sum(0)` produces. **Make it right for every layout,** without
-# changing your kernels.
+# **The task.** This operator passes a simple test, and is wrong. The check gives it a transposed input and gradient,
+# and also a gradient whose rows are all the same memory, as `.sum(0)` produces. **Make it right for every layout,**
+# without changing your kernels. If one of them runs out of bounds here, suspect a stride, and not its mask.
 #
 # <details><summary>Hint 1</summary>
 #
@@ -237,8 +237,9 @@ softmax.register_autograd(backward, setup_context=setup_context)
 def softmax_operator(x, dy, layout):
     """Your softmax of x and its gradient, with the tensors laid out as asked."""
     x, dy = torch.tensor(x, device=DEVICE), torch.tensor(dy, device=DEVICE)
-    x = (x.T.contiguous().T if layout == "transposed" else x).requires_grad_()
-    y = softmax(x)
+    if layout == "transposed":
+        x, dy = x.T.contiguous().T, dy.T.contiguous().T
+    y = softmax(x.requires_grad_())
     y.backward(dy[0].clone().expand_as(y) if layout == "expanded" else dy)
     return y, x.grad
 

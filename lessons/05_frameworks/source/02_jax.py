@@ -88,7 +88,8 @@ warplab.check(traces_counted, "traces_counted")
 def primitives(jaxpr):
     """Their names, with those of any jaxprs inside."""
     for equation in jaxpr.eqns:
-        yield equation.primitive.name
+        mapping = equation.params.get("grid_mapping")  # of a Pallas kernel
+        yield equation.primitive.name + (f"{list(mapping.grid)}" if mapping else "")
         for inner in equation.params.values():
             yield from primitives(inner) if hasattr(inner, "eqns") else ()
 
@@ -164,9 +165,9 @@ print(jax.make_jaxpr(jax.vmap(loss, in_axes=(None, 0, 0)))(w, xs, ys))
 # `grad` differentiates by the first argument. `in_axes` says which axis of each argument runs over the batch, and
 # `None` means that all examples share it. No loop appeared: the dot product became a product with a matrix.
 #
-# **The task.** Ordinary training adds the gradients of a batch up. Private training needs each example's own, to limit
-# its influence. `example_gradients(w, xs, ys)` returns an array with one row for each example: the gradient of its
-# `loss` by `w`. Use no loop or scan.
+# **The task.** Ordinary training adds the gradients of a batch up. Training that protects people's privacy needs each
+# example's own, to limit its influence. `example_gradients(w, xs, ys)` returns an array with one row for each example:
+# the gradient of its `loss` by `w`. Use no loop or scan.
 #
 # <details><summary>Hint</summary>
 #
@@ -317,8 +318,8 @@ warplab.check(traced(pallas_softmax), "pallas_softmax")
 #
 # These are not marked. Work in new cells, so that your answers stay as they are.
 #
-# 1. Call `kernels` on the gradient of `softmax(x)[0, 0]`. Can you find the formula of your backward kernel in its
-#    jaxpr?
+# 1. Call `kernels` on the gradient of `softmax(x)[0, 0]`. The peak has no effect on the result, so wrap it in
+#    `lax.stop_gradient`. How many equations and kernels does that save?
 # 2. Rewrite `smooth` with `lax.associative_scan`. It is your parallel scan from module 2. What is the operator, and how
 #    does the jaxpr grow now?
 # 3. *Hard.* Give `pallas_softmax` a gradient with `jax.custom_vjp` and a second kernel. Then `vmap` it over a batch of

@@ -145,7 +145,7 @@ print(schedule_for(2048, 512).mod.script())
 # | `s.get_sblock("out")`, `s.get_loops(block)` | find a block, and the loops around it, outermost first |
 # | `outer, inner = s.split(loop, [None, 32])` | tiles one loop. Any leftover gets a guard |
 # | `s.bind(loop, "blockIdx.x")` | maps a loop to blocks, or to `"threadIdx.x"` |
-# | `s.compute_at(block, loop)` | fuses a producer into its reader's loop |
+# | `s.compute_at(block, loop)` | fuses a producer into a loop, once all its readers are there |
 # | `s.set_scope(block, 0, "shared")` | keeps a block's result in shared memory. `"local"` is a thread's own |
 #
 # If you bind a *reduction's* loop to threads, TVM writes the shuffles for you.
@@ -156,8 +156,7 @@ print(schedule_for(2048, 512).mod.script())
 #
 # <details><summary>Hint 1</summary>
 #
-# What do neighbouring threads read at the moment? Who should share a row instead? Then where must `peak` and `total`
-# live?
+# What do neighbouring threads read at the moment? Who should share a row instead?
 #
 # </details>
 # <details><summary>Hint 2</summary>
@@ -229,9 +228,6 @@ comparison = warplab.compare(
 )
 comparison
 
-# %%
-comparison.plot()
-
 # %% [markdown]
 # A fast kernel is only interesting if it is right, so check that too.
 
@@ -247,6 +243,9 @@ for name, run in versions.items():
 # registers asks for half as many as one that reads it three times. *DRAM traffic* is what the caches could not absorb,
 # and that is much the same for every well-fused kernel. So their times are close, and the large gap is between fused
 # and unfused. None reaches your floor, since a launch has a fixed cost, and DRAM never quite delivers its peak.
+#
+# Your schedule may ask for fewer sectors than its source suggests. When a thread's share is a few elements, NVIDIA's
+# compiler unrolls the three loops, and loads each element only once.
 #
 # Do not crown a winner from this. It is one easy kernel, at one shape, in modelled time. Compilers differ most on
 # kernels that their authors did not foresee.
@@ -285,7 +284,7 @@ for name, run in versions.items():
 #
 # These are not marked. Work in new cells, so that your answers stay as they are.
 #
-# 1. Add `s.cache_read` to your schedule, so that each row is loaded from global memory once. What changes in the table?
+# 1. Profile your schedule on 128 rows of 8,192. How often is each element loaded now? Try more threads for each row.
 # 2. Give `from_jax` a layer norm, and then rows of 500 in place of 512. Does IREE still make one kernel, and with which
 #    block?
 # 3. *Hard.* Build the same table for GEMM, with your MLIR schedule as a fifth entry. How far apart are the compilers

@@ -33,6 +33,8 @@ warplab.use()
 #
 # [Keras](https://keras.io/guides/distribution/) describes a model as layers, and here lets JAX run it. Ours has two
 # `Dense` layers. Each multiplies by a matrix, which Keras calls its `kernel`, and adds a bias.
+# The first has 256 outputs, its **hidden units**, and applies `relu` to them, which sets negative ones to 0. The values
+# that flow between layers are **activations**.
 
 
 # %%

@@ -283,6 +283,7 @@ for (model, rows), style in zip(table.groupby("model"), ("o-", "s--"), strict=Tr
         axes.annotate(
             clients, (row["requests a second"], row["median ms"]), (5, 3), textcoords="offset points"
         )
+axes.margins(0.1)
 axes.set(xlabel="throughput: requests a second", ylabel="median latency, ms", xlim=0, ylim=0)
 axes.legend()
 plt.show()

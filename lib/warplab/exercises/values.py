@@ -58,6 +58,8 @@ def pack(value: Any, depth: int = 0) -> Value:
     if isinstance(value, tuple | list | dict) and depth < MAX_DEPTH and len(value) <= MAX_ITEMS:
         keys, items = (tuple(map(str, value)), value.values()) if isinstance(value, dict) else (None, value)
         return Items(tuple(pack(item, depth + 1) for item in items), keys)
+    if isinstance(value, set):
+        raise NotPlain("a set, where a list would do")
     raise NotPlain(f"a value of the type {type(value).__name__}")
 
 

@@ -10,7 +10,19 @@ from pathlib import Path
 
 from warplab.findings.finding import Step
 
-_LIBRARIES = ("numba", "numba_cuda", "numpy", "triton", "warplab", "warplab_grader")
+_LIBRARIES = (
+    "jax",
+    "numba",
+    "numba_cuda",
+    "numpy",
+    "torch",
+    "triton",
+    "tvm",
+    "tvm_ffi",
+    "warplab",
+    "warplab_grader",
+    "xdsl",
+)
 _STANDARD_LIBRARY = Path(inspect.__file__).parent
 _USER_FOLDERS_OF_LIBRARIES = re.compile(r"/(?:tests|warplab/kernels)/")
 

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from warplab.exercises.catalog._values import as_tuples
 from warplab.exercises.exercise import Exercise, FunctionExercise, NumberExercise
 
 LESSON = "05_frameworks/04_many_devices"
@@ -19,7 +20,7 @@ _WHY_NOT = {
 
 def _is_a_ring(messages: Any, random: np.random.Generator, devices: int) -> str | None:
     gradients = random.integers(1, 10**6, (devices, devices, 2))  # by device and piece
-    held = gradients.copy()
+    held, messages = gradients.copy(), as_tuples(messages)
     if not isinstance(messages, tuple) or len(messages) != 2 * (devices - 1):
         return f"With {devices} devices, your function must return a list of {2 * (devices - 1)} rounds."
     for number, pieces in enumerate(messages):
@@ -47,6 +48,8 @@ def _is_a_ring(messages: Any, random: np.random.Generator, devices: int) -> str 
 def _splits_the_hidden_layer(layout: Any, _: np.random.Generator) -> str | None:
     if not isinstance(layout, dict) or set(layout) != set(_SPLITS):
         return f"Your function must return a dict with the keys {', '.join(_SPLITS)}."
+    if any(not isinstance(axes, tuple) for axes in layout.values()):
+        return 'Each layout must be a tuple. One with a single entry needs a comma: ("model",).'
     wrong = next((name for name, axes in _SPLITS.items() if layout[name] != axes), None)
     return wrong and f"Look again at {wrong}. {_WHY_NOT[wrong]}"
 

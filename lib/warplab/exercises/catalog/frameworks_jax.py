@@ -43,6 +43,13 @@ def _gradients(w: np.ndarray, xs: np.ndarray, ys: np.ndarray) -> np.ndarray:
     return (2 * (guesses - ys) * (1 - guesses**2))[:, None] * xs
 
 
+def _is_a_blocked_softmax(result: Any, random: np.random.Generator, x: np.ndarray) -> str | None:
+    launch, remedy = f"pallas_call[{-(-len(x) // 8)}]", "use pl.pallas_call, with one program for every 8 rows."
+    problem = _verifier(lambda scores: softmax_rows(scores)[0], launch, (), remedy)(result, random, x)
+    unwritten = "\nIn Pallas, NaN is also what a block holds if it was never written." * ("NaN" in (problem or ""))
+    return problem and problem + unwritten
+
+
 EXERCISES: tuple[Exercise, ...] = (
     NumberExercise(
         "traces_counted",
@@ -76,9 +83,7 @@ EXERCISES: tuple[Exercise, ...] = (
         "pallas_softmax",
         LESSON,
         calls=lambda grading: [(40 * floats(n, (n, 3 * n + 1))[0],) for n in (8, 3, 21, *[40] * grading)],
-        verify=_verifier(
-            lambda x: softmax_rows(x)[0], "pallas_call", (), "do the work in a kernel, with pl.pallas_call."
-        ),
+        verify=_is_a_blocked_softmax,
         explanation="It is your Triton kernel, with the offsets and masks moved into a BlockSpec.",
     ),
 )

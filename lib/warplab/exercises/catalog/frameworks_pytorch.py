@@ -15,7 +15,7 @@ LESSON = "05_frameworks/01_pytorch"
 _CASES, _GRADING_CASES = ((1, 5), (7, 5), (3, 37), (4, 64)), ((300, 6),)
 _REMEDIES = {
     "contiguous": "",
-    "transposed": "\nTry: print the strides of the tensors that reach your kernels.",
+    "transposed": "\nTry: print the strides of the tensors that reach your kernels, forwards and backwards.",
     "expanded": "\nTry: print the strides of the gradient that reaches your backward.",
 }
 

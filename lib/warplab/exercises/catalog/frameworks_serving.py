@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from warplab.exercises.catalog._values import as_tuples
 from warplab.exercises.exercise import FLOAT32_STEP, Exercise, FunctionExercise, KernelExercise, NumberExercise
 from warplab.exercises.inputs import extreme_rows
 from warplab.exercises.rules import at_most_launches, in_triton
@@ -32,14 +33,15 @@ def _log_softmax(x: np.ndarray) -> Expected:
 
 
 def _with_a_gap(random: np.random.Generator, shape: tuple[int, ...]) -> list[np.ndarray]:
-    """One score in each row is so far below the rest that its share is 0 in float32."""
+    """One score in each row is so far below the rest that its share is 0 in float32. Some rows are all low."""
     (x,) = extreme_rows(random, shape)
     x[:, -1] -= 150
+    x[1::5] = random.uniform(-1100, -1090, x[1::5].shape)
     return [x]
 
 
 def _answers_on_time(result: Any, _: np.random.Generator, *queue: Any) -> str | None:
-    wanted = _QUEUES[queue[0], queue[1], queue[2]]
+    wanted, result = _QUEUES[queue[0], queue[1], queue[2]], as_tuples(result)
     if not (isinstance(result, tuple) and len(result) == len(wanted)):
         return "Your function must return a list with a time for each request."
     wrong = next(
@@ -47,7 +49,10 @@ def _answers_on_time(result: Any, _: np.random.Generator, *queue: Any) -> str | 
     )
     if wrong is None:
         return None
-    return f"Request {wrong} should be answered at {wanted[wrong]}. When does its batch start, and who is in it?"
+    return (
+        f"Request {wrong} should be answered at {wanted[wrong]}, not {str(result[wrong])[:20]}. "
+        "When does its batch start, and who is in it?"
+    )
 
 
 EXERCISES: tuple[Exercise, ...] = (

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from warplab.exercises.catalog._ir import holding, product_shapes
-from warplab.exercises.exercise import FLOAT32_STEP, Exercise, IrExercise, Level, NumberExercise, Speed
+from warplab.exercises.exercise import FLOAT32_STEP, Exercise, IrExercise, Level, NumberExercise, Speed, Technique
 from warplab.exercises.inputs import normal_inputs
 from warplab.exercises.rules import require
 from warplab.exercises.tolerances import matrix_product
@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from warplab.runtime.report import LaunchReport
 
 LESSON = "04_mlir/05_to_the_gpu"
+
+_SHARED_TILES = Technique("shared tiles", lambda launch: launch.counters.shared_requests)
 
 
 def _product_ir(rows: int, depth: int, cols: int) -> str:
@@ -93,8 +95,8 @@ EXERCISES: tuple[Exercise, ...] = (
             correct_score=0,
             levels=(
                 Level("bronze", "gemm.tiled", 1.5, 0.4, _next_step),
-                Level("silver", "gemm.patches_of_4", 1.9, 0.7, _next_step),
-                Level("gold", "gemm.patches_of_4", 1.3, 1.0, _next_step),
+                Level("silver", "gemm.patches_of_4", 2.2, 0.7, _next_step),
+                Level("gold", "gemm.patches_of_4", 1.3, 1.0, _next_step, _SHARED_TILES),
             ),
         ),
     ),

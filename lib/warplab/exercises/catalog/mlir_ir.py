@@ -1,11 +1,17 @@
 """Reading and writing IR by hand."""
 
+import re
+from typing import TYPE_CHECKING
+
 import numpy as np
 
 from warplab.exercises.catalog._ir import holding, without
 from warplab.exercises.exercise import Arrays, Exercise, IrExercise, NumberExercise, Sizes
 from warplab.exercises.inputs import normal_inputs
 from warplab.exercises.tolerances import summed
+
+if TYPE_CHECKING:
+    from warplab.frontends.mlir.modules import Module
 
 LESSON = "04_mlir/01_ir"
 
@@ -15,6 +21,19 @@ def _with_a_peak(random: np.random.Generator, shape: Sizes) -> Arrays:
     (n,), x = shape, random.standard_normal(shape)
     x[(0, n - 1, n // 2)[n % 3]] = 6 + random.random()
     return [x - 20 * (n % 2)]
+
+
+def _iterators_are_true(module: "Module") -> str | None:
+    for generic in (item for item in module._operations if item.name == "linalg.generic"):
+        kinds = re.findall(r"parallel|reduction", generic.attributes["iterator_types"])
+        in_output = generic.attributes["indexing_maps"].rpartition("->")[2]
+        if any((f"d{axis}" in in_output) != (kind == "parallel") for axis, kind in enumerate(kinds)):
+            return (
+                f"The iterator types of the linalg.generic on line {generic.line} are not true. One thread does not "
+                "mind, but a compiler that believed them could make a race.\nTry: which iterators pick an element of "
+                "the output, and which add into the same one?"
+            )
+    return None
 
 
 EXERCISES: tuple[Exercise, ...] = (
@@ -62,6 +81,7 @@ EXERCISES: tuple[Exercise, ...] = (
         structure=(
             holding("linalg.generic", "describe the sum with indexing maps."),
             without("scf.", "affine.for", "cf.", remedy="leave the loops to linalg. linalg.fill can clear `out`."),
+            _iterators_are_true,
         ),
         instructions_per_thread=2**20,
     ),

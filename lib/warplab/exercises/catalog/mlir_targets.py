@@ -44,7 +44,7 @@ def _normalises(result: Any, random: np.random.Generator, cols: int) -> str | No
     padded, out = np.append(x, np.full(_GUARD, 1e3, np.float32)), np.full(x.size + _GUARD, np.nan, np.float32)
     lowered._main("unit_rows_kernel").riscv(padded, out, rows)
     if not np.isnan(out[x.size :]).all():
-        return "The kernel writes past the end of `out`.\nTry: give the store a mask."
+        return "The kernel writes past the end of `out`.\nTry: give the store a mask, and check where each row starts."
     expected, actual = x / np.sqrt((x.astype(float) ** 2).sum(1, keepdims=True)), out[: x.size].reshape(x.shape)
     tolerance = (cols + 8) * FLOAT32_STEP * abs(expected)
     return describe_difference("out", actual, np.zeros(x.shape, bool), expected, tolerance, True)
@@ -54,9 +54,9 @@ EXERCISES: tuple[Exercise, ...] = (
     NumberExercise(
         "riscv_instructions",
         LESSON,
-        answer=7 * 32**3,
+        answer=6 * 32**3,
         tolerance=0.1,
-        explanation="The innermost loop has 7 instructions, and runs 32³ = 32,768 times. All the rest adds a few "
+        explanation="The innermost loop has 6 instructions, and runs 32³ = 32,768 times. All the rest adds a few "
         "percent.",
         hint="Count the instructions from the label of the loop with fmadd.s to its branch. How often does it run?",
         near_misses={32**3: "That is how often the loop runs. How many instructions are in it?"},

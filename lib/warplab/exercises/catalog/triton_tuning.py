@@ -62,7 +62,8 @@ EXERCISES: tuple[Exercise, ...] = (
         "pipeline_bytes",
         LESSON,
         answer=196_608,
-        explanation="A step's blocks take (128 × 64 + 64 × 256) × 2 = 49,152 bytes, and 5 stages keep 4 of those.",
+        explanation="A step's blocks take (128 × 64 + 64 × 256) × 2 = 49,152 bytes, and 5 stages keep 4 of those. "
+        "The step that is being multiplied has moved on to registers.",
         hint="Find the bytes of one step's block of a and block of b. How many such pairs does the table show?",
         near_misses={
             245_760: "That is a pair of blocks for every stage. Check that rule against the table.",

@@ -17,6 +17,11 @@ _REMEDIES = {
     "expects different type than prior uses": "make the type after the colon that of the operands. "
     "Nothing converts by itself: use arith.index_cast, arith.sitofp or arith.extf.",
     "decimal integer literal for a float": "write the number with a point, as in 1.0.",
+    r"custom op '(e\d*|inf)' is unknown|expected constant integer or floating point": "write a float with a point, "
+    "as in -1.0e30. Minus infinity is 0xFF800000.",
+    "Attempted to vectorize": "vectorize an operation whose sizes are constants. Tile sizes must divide the shape.",
+    "number of required parallel resources": "make a block's tile, divided by a thread's patch, fit the block_dims. "
+    "In the lessons those are 16 × 16.",
     "custom op '.*' is unknown|Dialect `.*' not found": "check the spelling, and write the dialect first: arith.addf.",
     "does not dominate": "define the value before its use.",
     "block with no terminator|expect at least a terminator": "end the function with `return`, and a region with "

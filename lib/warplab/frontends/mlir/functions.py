@@ -91,16 +91,16 @@ class Function:
         return Call(self._text, self.__name__, tuple(map(_argument, names, parameters, values)))
 
     def _run(self, values: Sequence[Any], execute: Callable[[Call, list[bytes]], list[bytes]]) -> Any:
-        """Memrefs change in place, as they would in C."""
+        """It works on copies. Those of memrefs come back, if they have changed."""
         call, results = self._call(values), [np.zeros(item.shape, item.dtype) for item in self._outputs()]
         kinds = [item.kind for item in self._signature.parameters if item.kind != "number"]
         arrays = [*filter(_is_array, values), *results]
         if not all(isinstance(array, np.ndarray) for array in arrays):
             raise MlirError("A CPU needs NumPy's arrays. For device arrays, use .launch(...).")
         with explained(f"@{self.__name__} failed", self._text):
-            after = execute(call, [array.tobytes() for array in arrays])
-        for kind, array, data in zip([*kinds, *["result"] * len(results)], arrays, after, strict=True):
-            if kind != "tensor" and data != array.tobytes():
+            after = execute(call, before := [array.tobytes() for array in arrays])
+        for kind, array, old, data in zip([*kinds, *["result"] * len(results)], arrays, before, after, strict=True):
+            if kind != "tensor" and data != old:
                 array[...] = np.frombuffer(data, array.dtype).reshape(array.shape)
         return (tuple(item[()] for item in results) if len(results) > 1 else results[0][()]) if results else None
 

@@ -38,8 +38,14 @@ TO_SCALARS = (
 VECTORS_TO_LLVM = "convert-vector-to-llvm{vector-contract-lowering=outerproduct}"
 
 
+def _dtype_of(type_: Any) -> str:
+    if str(type_.element_type) not in DTYPES:
+        raise Refused(f"{type_} is not an array of any of {', '.join(DTYPES)}")
+    return DTYPES[str(type_.element_type)]
+
+
 def buffer_of(type_: Any) -> Buffer:
-    return Buffer(tuple(type_.shape), DTYPES[str(type_.element_type)])
+    return Buffer(tuple(type_.shape), _dtype_of(type_))
 
 
 def _refuse_unknown(module: Any) -> None:

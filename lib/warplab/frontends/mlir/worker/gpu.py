@@ -44,7 +44,13 @@ def _number_shared_memory(module: Any) -> None:
                 value.set_type(ir.MemRefType.get(kind.shape, kind.element_type, kind.layout, _shared()))
 
 
-def _place_allocations(module: Any, entry: Any) -> list[tuple[Buffer, int]]:
+def _has_whole_rows(type_: Any) -> bool:
+    """LLVM pads aligned loads to a full width. A GPU would not mind, but here that must not pass the end of a row."""
+    buffer = buffer_of(type_)
+    return Buffer(buffer.shape[-1:], buffer.dtype).nbytes % ALIGNMENT == 0
+
+
+def _place_allocations(module: Any, entry: Any, has_vectors: bool) -> list[tuple[Buffer, int]]:
     """A kernel cannot allocate. The host's buffers become arguments, and are returned."""
     scratch, has_launches = [], bool(named(entry, "gpu.launch"))
     for free in named(module, "memref.dealloc"):
@@ -61,7 +67,7 @@ def _place_allocations(module: Any, entry: Any) -> list[tuple[Buffer, int]]:
                     name := f"tile_{number}",
                     type_,
                     sym_visibility="private",
-                    alignment=ALIGNMENT,
+                    alignment=ALIGNMENT if has_vectors and _has_whole_rows(type_) else None,
                     initial_value=ir.UnitAttr.get(),
                     ip=ir.InsertionPoint.at_block_begin(_body(module)),
                 )
@@ -115,11 +121,11 @@ def _constant(value: Any, launch: Any) -> int:
 
 
 def _promise_alignment(module: Any) -> None:
-    """So that LLVM can join neighbouring accesses into wide ones."""
-    promise = ir.Attribute.parse(f"{{llvm.align = {ALIGNMENT} : i64}}")
-    for function in named(module, "llvm.func"):
-        if "gpu.kernel" in function.attributes:
-            function.attributes["arg_attrs"] = ir.ArrayAttr.get([promise] * len(_body(function).arguments))
+    """So that vectors become wide accesses."""
+    promise, nothing = ir.Attribute.parse(f"{{llvm.align = {ALIGNMENT} : i64}}"), ir.DictAttr.get()
+    for kernel in named(module, "gpu.func"):
+        promises = [promise if _has_whole_rows(item.type) else nothing for item in _body(kernel).arguments]
+        kernel.attributes["arg_attrs"] = ir.ArrayAttr.get(promises)
 
 
 def _add_line_numbers(module: Any) -> None:
@@ -134,8 +140,9 @@ def compile_for_gpu(call: Call, target: int, libdevice: str | None, is_aligned: 
     entry = functions(module)[ENTRY]
     if len(launches := named(entry, "gpu.launch")) > MAX_LAUNCHES:
         raise Refused(f"it has more than {MAX_LAUNCHES} launches")
+    has_vectors = any(item.operation.name.startswith("vector.") for item in inside(entry))
     _number_shared_memory(module)
-    scratch = _place_allocations(module, entry)
+    scratch = _place_allocations(module, entry, has_vectors)
     if not launches:
         _launch_one_thread(entry)
     _sink_into_launches(entry)
@@ -148,9 +155,9 @@ def compile_for_gpu(call: Call, target: int, libdevice: str | None, is_aligned: 
             (*ir.SymbolRefAttr(launch.attributes["kernel"]).value, tuple(sizes[:3]), tuple(sizes[3:]), buffers)
         )
     entry.operation.erase()
-    run(module, _TO_NVVM)
-    if is_aligned:
+    if is_aligned and has_vectors:
         _promise_alignment(module)
+    run(module, _TO_NVVM)
     _add_line_numbers(module)
     needs_math = any(item.sym_name.value.startswith("__nv_") for item in named(module, "llvm.func"))
     library = f' l="{libdevice}"' if needs_math and libdevice else ""

@@ -16,7 +16,7 @@ DTYPES = {
     **{f"i{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
     "index": "int64",
 }
-_ATTRIBUTE_CHARACTERS = 200
+_ATTRIBUTE_CHARACTERS = 1000
 
 
 class Refused(Exception):

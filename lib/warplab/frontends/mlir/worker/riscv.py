@@ -30,6 +30,11 @@ _OPTIONS = (
 _READ, _WRITE = 63, 64
 
 
+def _function(call: Call) -> str:
+    """The buffers never overlap. The linker would find that out, and so make other code than the listing shows."""
+    return re.sub(rf"@{ENTRY}\(.*", lambda head: head[0].replace("ptr %", "ptr noalias %"), llvm_ir(call))
+
+
 def _start(buffers: list[Buffer]) -> str:
     """The program's first instructions, as LLVM IR."""
 
@@ -83,8 +88,8 @@ def _linked(texts: list[str], start: str, product: str, *options: str) -> bytes:
 
 def build(call: Call, buffers: list[Buffer]) -> bytes:
     runtime = Path(__file__).with_name("runtime.ll").read_text(encoding="utf-8")
-    return _linked([llvm_ir(call), _start(buffers), runtime], "_start", "out")
+    return _linked([_function(call), _start(buffers), runtime], "_start", "out")
 
 
 def assembly(call: Call) -> str:
-    return instructions_in(_linked([llvm_ir(call)], ENTRY, "out.lto.s", "--lto-emit-asm").decode())
+    return instructions_in(_linked([_function(call)], ENTRY, "out.lto.s", "--lto-emit-asm").decode())

@@ -1,5 +1,6 @@
 """Lowers Triton IR with blocks of one axis to upstream dialects. The programs become a loop."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -88,8 +89,8 @@ def _load(operation: Any, pointers: Pointers, mask: Any = None, other: Any = Non
         with ir.InsertionPoint(branch.then_block):
             scf.yield_([fetch(at)])
         with ir.InsertionPoint(branch.else_block):
-            zero = 0.0 if isinstance(kind, ir.FloatType) else 0
-            scf.yield_([arith.constant(kind, zero) if other is None else _element(other, at)])
+            junk = math.nan if isinstance(kind, ir.FloatType) else -1  # Triton promises nothing, so let it show
+            scf.yield_([arith.constant(kind, junk) if other is None else _element(other, at)])
         return branch.result
 
     return _generated(operation.result.type, fetch if mask is None else fetch_if_allowed)
