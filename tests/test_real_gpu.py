@@ -16,9 +16,9 @@ from fake_driver import plugged_in
 from support import NAIVE, RACY, TILED, define
 from warplab.cli import app
 from warplab.exercises import measuring
+from warplab.exercises.answers import record_answer
 from warplab.exercises.catalog import EXERCISES
 from warplab.exercises.judge import Hardware, judge
-from warplab.exercises.recording import record_answer
 from warplab.frontends import modules
 from warplab.frontends.numba.session import attached_backend
 from warplab.gpu.launch import Pointer

@@ -5,10 +5,10 @@ import re
 from typing import Any
 
 from warplab.exercises import private
+from warplab.exercises.answers import record_answer
 from warplab.exercises.judge import judge
 from warplab.exercises.lessons import Cell
 from warplab.exercises.private import BadExercise, PrivateFile
-from warplab.exercises.recording import record_answer
 from warplab.exercises.speed import reference_seconds
 from warplab.views.verdicts import as_text
 from warplab_grader.notebooks import notebook_of

@@ -7,9 +7,9 @@ import pytest
 from exercises import answers
 from exercises.mutants import KINDS, every_mutant
 from warplab.exercises import lessons
+from warplab.exercises.answers import record_answer
 from warplab.exercises.catalog import EXERCISES
 from warplab.exercises.judge import judge
-from warplab.exercises.recording import record_answer
 from warplab_grader.notebooks import master_notebook, student_notebook
 
 SOURCE = """\

@@ -26,9 +26,9 @@ from grading.classes import (
 )
 from support import NAIVE, TILED, define, warplab_command
 from warplab.cli import app
+from warplab.exercises.answers import record_answer
 from warplab.exercises.catalog import EXERCISES
 from warplab.exercises.judge import judge
-from warplab.exercises.recording import record_answer
 from warplab.gpu.core.native import cache_directory
 from warplab.runtime.real import has_real_gpu
 from warplab_grader.assignment import Assignment

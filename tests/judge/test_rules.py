@@ -8,10 +8,10 @@ from numba import cuda, float32
 
 import warplab
 from warplab.exercises import rules
+from warplab.exercises.answers import record_answer
 from warplab.exercises.exercise import ChoiceExercise, KernelExercise, Level, NumberExercise, Speed, Technique
 from warplab.exercises.inputs import normal_inputs
 from warplab.exercises.judge import judge
-from warplab.exercises.recording import record_answer
 from warplab.exercises.tolerances import summed
 
 ROW_SUMS = KernelExercise(

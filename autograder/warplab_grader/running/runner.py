@@ -21,8 +21,9 @@ from traitlets.config import Config
 
 import warplab
 from warplab.exercises import plan
+from warplab.exercises.answers import record_answer
 from warplab.exercises.exercise import ChoiceExercise, Exercise, FunctionExercise, KernelExercise, NumberExercise
-from warplab.exercises.recording import describe_failure, record_answer
+from warplab.exercises.recording import describe_failure
 from warplab.exercises.values import unpack
 from warplab.frontends.selection import virtual_gpu
 from warplab.gpu.devices import DEVICES

@@ -2,10 +2,10 @@
 
 from typing import Any
 
+from warplab.exercises.answers import record_answer
 from warplab.exercises.judge import Hardware, judge
 from warplab.exercises.lookup import exercise_named
 from warplab.exercises.progress import Mark
-from warplab.exercises.recording import record_answer
 from warplab.exercises.verdict import Verdict
 from warplab.frontends.selection import real_gpu_in_use
 from warplab.runtime.errors import Explained

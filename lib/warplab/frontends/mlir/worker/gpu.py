@@ -5,6 +5,7 @@ from typing import Any
 
 from mlir import ir
 from mlir.dialects import gpu, memref
+from msgspec.structs import replace
 
 from warplab.frontends.mlir.messages import ALIGNMENT, PAYLOAD, Buffer, Call, GpuProgram, KernelLaunch
 from warplab.frontends.mlir.worker.entry import ENTRY, TO_SCALARS, VECTORS_TO_LLVM, buffer_of, specialised
@@ -135,6 +136,26 @@ def _add_line_numbers(module: Any) -> None:
     run(module, "ensure-debug-info-scope-on-llvm-func{emission-kind=DebugDirectivesOnly}")
 
 
+def _described(launch: Any) -> tuple[str, KernelLaunch]:
+    """The gpu.module that holds its kernel, and all but the PTX."""
+    home, name = ir.SymbolRefAttr(launch.attributes["kernel"]).value
+    sizes: Any = tuple(_constant(size, launch) for size in list(launch.operation.operands)[:6])
+    buffers = tuple(ir.BlockArgument(operand).arg_number for operand in launch.kernelOperands)
+    return home, KernelLaunch(name, "", sizes[:3], sizes[3:], buffers)
+
+
+def _to_ptx(module: Any, target: int, libdevice: str | None) -> dict[str, str]:
+    """By the name of each gpu.module."""
+    run(module, _TO_NVVM)
+    _add_line_numbers(module)
+    needs_math = any(item.sym_name.value.startswith("__nv_") for item in named(module, "llvm.func"))
+    library = f' l="{libdevice}"' if needs_math and libdevice else ""
+    run(module, f"nvvm-attach-target{{chip=sm_{target} features=+ptx80 O=3{library}}}")
+    run(module, "gpu-module-to-binary{format=isa}")
+    binaries = named(module, "gpu.binary")
+    return {item.sym_name.value: gpu.ObjectAttr(item.objects[0]).object.decode() for item in binaries}
+
+
 def compile_for_gpu(call: Call, target: int, libdevice: str | None, is_aligned: bool) -> GpuProgram:
     module = specialised(call)
     entry = functions(module)[ENTRY]
@@ -147,25 +168,9 @@ def compile_for_gpu(call: Call, target: int, libdevice: str | None, is_aligned: 
         _launch_one_thread(entry)
     _sink_into_launches(entry)
     run(module, "gpu-kernel-outlining, canonicalize, cse")
-    calls: list[Any] = []
-    for launch in named(entry, "gpu.launch_func"):
-        sizes = [_constant(size, launch) for size in list(launch.operation.operands)[:6]]
-        buffers = tuple(ir.BlockArgument(operand).arg_number for operand in launch.kernelOperands)
-        calls.append(
-            (*ir.SymbolRefAttr(launch.attributes["kernel"]).value, tuple(sizes[:3]), tuple(sizes[3:]), buffers)
-        )
+    calls = list(map(_described, named(entry, "gpu.launch_func")))
     entry.operation.erase()
     if is_aligned and has_vectors:
         _promise_alignment(module)
-    run(module, _TO_NVVM)
-    _add_line_numbers(module)
-    needs_math = any(item.sym_name.value.startswith("__nv_") for item in named(module, "llvm.func"))
-    library = f' l="{libdevice}"' if needs_math and libdevice else ""
-    run(
-        module,
-        f"nvvm-attach-target{{chip=sm_{target} features=+ptx80 O=3{library}}}, gpu-module-to-binary{{format=isa}}",
-    )
-    texts = {
-        item.sym_name.value: gpu.ObjectAttr(item.objects[0]).object.decode() for item in named(module, "gpu.binary")
-    }
-    return GpuProgram(tuple(scratch), tuple(KernelLaunch(name, texts[home], *rest) for home, name, *rest in calls))
+    texts = _to_ptx(module, target, libdevice)
+    return GpuProgram(tuple(scratch), tuple(replace(launch, ptx=texts[home]) for home, launch in calls))
