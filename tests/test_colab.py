@@ -59,7 +59,7 @@ def test_a_lesson_asks_only_for_its_own_modules_extra(tmp_path):
     assert list(colab.extras_of([student_notebook(lesson_named("04_mlir/01_ir"))])) == ["mlir", "llvm"]
     (tmp_path / "warplab.py").touch()
     lacking = without_packages(f"import sys; sys.path.append('.')\n{set_up_cell('01_programs')}", tmp_path)
-    assert "%pip install 'triton" in lacking.stderr
+    assert "%pip install 'warplab[triton]'" in lacking.stderr
 
 
 @pytest.mark.parametrize(

@@ -84,7 +84,8 @@ def test_an_ordinary_user_installs_it_and_teaches_with_it(source, python):
         assert rows_of(user.home / "marks.csv")["ada"]["score"] == FULL_MARKS
 
         user.run("warplab", "course", "release", "my course", "programs")
-        assert "pip install 'triton" in user.run("warplab", "grade", "my course", "programs", inbox, status=2)
+        assert "pip install 'warplab[triton]'" in user.run("warplab", "grade", "my course", "programs", inbox, status=2)
+        assert "Would install triton-" in user.pip("install", "--dry-run", "warplab[triton]")
 
 
 def test_the_conda_environment_runs_a_lesson(tmp_path):

@@ -72,10 +72,18 @@ def extras_of(notebooks: Iterable[Any]) -> dict[str, str]:
     return dict(item for sign, needs in _EXTRAS.items() if re.search(sign, code) for item in needs.items())
 
 
+def extra_for(modules: Iterable[str]) -> str:
+    """The extra of warplab's that has them all. Only as a whole does it keep their versions of CUDA in step."""
+    names = set(modules)
+    return "frameworks" if names & {"torch", "jax", "keras", "tvm"} else "mlir" if "mlir" in names else "triton"
+
+
 def setup_source(notebook: Any, address: Address) -> str:
     text = Path(__file__).with_name("setup_cell.py").read_text(encoding="utf-8").strip()
     text = text.replace('_source = ""', f"_source = {json.dumps(address.for_pip)}")
-    return text.replace("str] = {}", f"str] = {json.dumps(extras_of([notebook]))}")
+    extras = extras_of([notebook])
+    text = text.replace("[EXTRA]", f"[{extra_for(extras)}]")
+    return text.replace("str] = {}", f"str] = {json.dumps(extras)}")
 
 
 def is_setup_cell(cell: Any) -> bool:

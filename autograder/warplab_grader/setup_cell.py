@@ -2,7 +2,6 @@
 import importlib.metadata
 import importlib.util
 import pathlib
-import shlex
 import site
 import subprocess
 import sys
@@ -47,4 +46,4 @@ def _set_up() -> None:
 if importlib.util.find_spec("warplab") is None:
     _set_up()
 elif _lacking(_extras):
-    sys.exit(f"This lesson needs more. Run this in a new cell: %pip install {shlex.join(_lacking(_extras))}")
+    sys.exit("This lesson needs more. Run this in a new cell, and restart the kernel: %pip install 'warplab[EXTRA]'")
