@@ -177,3 +177,9 @@ def test_an_allocation_past_the_limit_is_refused_and_memory_comes_back():
     assert cuda.current_context().get_memory_info().free <= before - 2**20
     del x
     assert cuda.current_context().get_memory_info().free >= before
+
+
+def test_loading_a_module_by_hand_is_refused_and_never_reaches_the_real_driver():
+    for _ in range(2):
+        with pytest.raises(NotImplementedError, match="only to launch its kernel"):
+            cuda.current_context().create_module_ptx(".version 8.0")

@@ -117,6 +117,13 @@ class VirtualContext(driver.Context):
     def get_max_potential_block_size(self, func: Any, *_: Any, **__: Any) -> tuple[Any, int]:
         return binding.CUresult.CUDA_SUCCESS, func.attrs.maxthreads
 
+    def create_module_image(self, *_: Any, **__: Any) -> Any:
+        """Numba's own would call the real driver. With none there, some versions of cuda.core then hang."""
+        raise NotImplementedError(
+            "The virtual GPU loads a module only to launch its kernel. It cannot load Numba's runtime, "
+            "so a kernel cannot allocate arrays: use cuda.local.array, or pass one in."
+        )
+
     def create_stream(self) -> Any:
         return driver.Stream(binding.CUstream(next(_handles)))
 
