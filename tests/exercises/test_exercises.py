@@ -25,9 +25,9 @@ def needs_a_framework(exercise):
     return exercise.name in WITH_FRAMEWORKS
 
 
-def each(*kinds, where=lambda exercise: True):
+def each(*kinds, where=lambda exercise: True, slow=needs_a_framework):
     chosen = [item for item in EXERCISES.values() if item.lesson and isinstance(item, kinds) and where(item)]
-    marked = [pytest.param(item, marks=[pytest.mark.slow] * needs_a_framework(item)) for item in chosen]
+    marked = [pytest.param(item, marks=[pytest.mark.slow] * slow(item)) for item in chosen]
     return pytest.mark.parametrize("exercise", marked, ids=lambda exercise: f"{exercise.lesson}-{exercise.name}")
 
 
@@ -96,7 +96,7 @@ def assert_refused(exercise, mutants, folder):
     assert not faults, "\n".join([*faults, "Add a case that catches it, or list it: see docs/writing-lessons.md."])
 
 
-@each(KernelExercise, where=lambda exercise: exercise.name not in MISTAKES)
+@each(KernelExercise, where=lambda exercise: exercise.name not in MISTAKES, slow=lambda item: item.lesson >= "03")
 def test_a_mutant_is_refused(exercise, tmp_path):
     assert_refused(exercise, harmful_mutants(exercise)[:1], tmp_path)
 
@@ -107,6 +107,7 @@ def test_the_other_mutants_are_refused(exercise, tmp_path):
     assert_refused(exercise, harmful_mutants(exercise)[1:], tmp_path)
 
 
+@pytest.mark.slow
 @each(KernelExercise, FunctionExercise, where=lambda item: item.name in MISTAKES or isinstance(item, FunctionExercise))
 def test_each_listed_mistake_is_refused_for_its_own_reason(exercise, tmp_path):
     for right, wrong, said in MISTAKES[exercise.name]:

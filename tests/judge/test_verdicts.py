@@ -45,7 +45,15 @@ def edited(source, *changes):
 def test_any_sound_tiling_earns_full_marks(check, side):
     verdict = check(edited(TILED, "SIDE = 32", f"SIDE = {side}"))
     assert (verdict.correct, verdict.score) == (True, 1)
-    assert set(verdict.versions) == {"warplab", "numba", "numba-cuda", "triton", "cuda"}
+    assert set(verdict.versions) - {"jax", "torch"} == {
+        "warplab",
+        "numba",
+        "numba-cuda",
+        "triton",
+        "cuda",
+        "xdsl",
+        "xtc-mlir-python-bindings",
+    }
 
 
 CUDA_C = '''
