@@ -22,14 +22,16 @@ def families() -> Iterator[tuple[str, ModuleType]]:
 
 
 def timed_exercise(family: str) -> KernelExercise:
-    """The last whose top speed level this ladder sets."""
-    return [
+    """The last whose top speed level this ladder sets, in the module that teaches it."""
+    timed = [
         exercise
         for exercise in EXERCISES.values()
         if isinstance(exercise, KernelExercise)
         and exercise.speed
         and str(exercise.speed.levels[-1].reference).startswith(f"{family}.")
-    ][-1]
+    ]
+    module = str(timed[0].lesson).partition("/")[0]
+    return [exercise for exercise in timed if str(exercise.lesson).startswith(module)][-1]
 
 
 def timed_arrays(family: str) -> Arrays:
