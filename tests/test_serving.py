@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 import warplab
-from warplab.serving.installing import ServerError
+from warplab.serving.installing import ServerError, server_folder
 
 MODEL = """
 import numpy as np
@@ -45,7 +45,10 @@ def processes_serving(repository):
     ]
 
 
-def test_it_answers_on_loopback_alone_and_stops_after_an_error(repository):
+def test_it_answers_on_loopback_alone_and_stops_after_an_error(repository, tmp_path, monkeypatch):
+    installed = server_folder().parents[3]
+    (tmp_path / "a cache with spaces").symlink_to(installed)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "a cache with spaces"))
     with pytest.raises(ZeroDivisionError), warplab.serve(repository) as address:
         with contextlib.closing(http.client.HTTPConnection(address)) as line:
             request = {"inputs": [{"name": "x", "shape": [2], "datatype": "FP32", "data": [1, 4]}]}

@@ -65,10 +65,14 @@ def serve(repository: str | os.PathLike[str]) -> Iterator[str]:
     if not list(Path(repository).glob("*/config.pbtxt")):
         raise ServerError(f"{repository} holds no model. Each needs NAME/config.pbtxt and NAME/1/model.py.")
     environment, folder, port, prefix = _environment(), server_folder(), _free_port(), f"warplab-{uuid.uuid4().hex}"
+    # The server gives this path to a shell, unquoted, and a home folder may have spaces. The keeper removes the link.
+    (backends := Path("/dev/shm", f"{prefix}-backends")).symlink_to(
+        folder / f"backends-{sysconfig.get_python_version()}"
+    )
     command = [
         *(sys.executable, "-I", "-S", keeper.__file__, prefix, str(folder / "bin" / "tritonserver")),
         f"--model-repository={Path(repository).resolve()}",
-        f"--backend-directory={folder / f'backends-{sysconfig.get_python_version()}'}",
+        f"--backend-directory={backends}",
         f"--backend-config=python,shm-region-prefix-name={prefix}",
         *(f"--http-address={_LOOPBACK}", f"--http-port={port}", "--exit-timeout-secs=3", *_NOTHING_ELSE),
     ]
