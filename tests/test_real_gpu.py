@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import sys
 
 import numpy as np
 import pytest
@@ -152,7 +153,8 @@ def test_measured_marks_are_ratios_to_the_reference_on_the_same_gpu(source, scor
     assert fake.calls.count("cuModuleLoadData") == 2
 
 
-def test_with_no_torch_do_bench_still_measures(fake):
+def test_with_no_torch_do_bench_still_measures(fake, monkeypatch):
+    monkeypatch.setitem(sys.modules, "torch", None)  # the full tests install it
     gpu = real.real_gpu()
     address = gpu.allocate(10**6)
     times = do_bench(lambda: gpu.fill(address, 0, 10**6), return_mode="all")

@@ -9,7 +9,7 @@ from support import reports
 from warplab.frontends.selection import virtual_gpu
 from warplab.gpu.devices import DEVICES
 from warplab.kernels import gemm
-from warplab.runtime import sampling
+from warplab.runtime.launcher import Allowance
 
 T4 = DEVICES["t4"]
 SOURCE = """
@@ -120,8 +120,8 @@ def test_spills_are_reported_and_cost_time():
     ids=["tiled", "naive", "uneven blocks"],
 )
 def test_an_estimate_is_within_five_percent_of_a_full_run(launch, monkeypatch):
-    monkeypatch.setattr(sampling, "_WORK", 2**20)  # so that launches which are quick to run in full are sampled
     gpu = virtual_gpu(T4, checks=False)
+    monkeypatch.setattr(gpu, "allowance", Allowance(sample=2**20))  # so that quick launches are sampled too
     with reports() as launches:
         launch()
         monkeypatch.setattr(gpu, "estimate", True)

@@ -20,8 +20,8 @@ def home() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "warplab", REQUIREMENT.replace("==", "-"))
 
 
-def library_folder() -> str:
-    """Of libpython, without which the server would wait for its Python models for ever."""
+def python_library() -> Path:
+    """Without it, the server would wait for its Python models for ever."""
     name = f"libpython{sysconfig.get_python_version()}.so.1.0"
     for folder in (
         sysconfig.get_config_var("LIBDIR"),
@@ -29,7 +29,7 @@ def library_folder() -> str:
         f"/usr/lib/{os.uname().machine}-linux-gnu",
     ):
         if Path(folder or "/", name).is_file():
-            return str(folder)
+            return Path(folder or "/", name)
     raise ServerError(
         f"The server needs {name}, and this Python has none. "
         f"On Debian and Ubuntu: sudo apt install libpython{sysconfig.get_python_version()}"

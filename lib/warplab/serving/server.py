@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import IO
 
 from warplab.serving import keeper
-from warplab.serving.installing import ServerError, library_folder, server_folder
+from warplab.serving.installing import ServerError, python_library, server_folder
 
 START_SECONDS = 120
 
@@ -41,9 +41,10 @@ def _is_ready(port: int) -> bool:
 
 def _environment() -> dict[str, str]:
     """Models run in this Python, with its packages."""
-    libraries = filter(None, [library_folder(), os.environ.get("LD_LIBRARY_PATH")])
+    libraries = filter(None, [str(python_library().parent), os.environ.get("LD_LIBRARY_PATH")])
     return os.environ | {
         "LD_LIBRARY_PATH": os.pathsep.join(libraries),
+        "LD_PRELOAD": python_library().name,  # or a launcher might use a libpython that was built otherwise
         "PYTHONHOME": sys.base_prefix,
         "PYTHONPATH": os.pathsep.join(filter(None, sys.path)),
         "PATH": os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", os.defpath)]),
