@@ -4,6 +4,7 @@ from support import ROOT
 
 # Each may import only itself and those before it. The reference kernels import nothing of ours.
 LAYERS = [
+    "platforms",
     "kernels",
     "ptx",
     "gpu",

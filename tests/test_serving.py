@@ -63,7 +63,8 @@ def test_it_answers_on_loopback_alone_and_stops_after_an_error(repository, tmp_p
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
 def test_it_stops_with_the_notebook(repository, how):
-    program = "import time, warplab\nwith warplab.serve(input()):\n print('up', flush=True); time.sleep(600)"
+    program = "import signal; signal.signal(2, signal.default_int_handler)\n"  # a background job ignores it
+    program += "import time, warplab\nwith warplab.serve(input()):\n print('up', flush=True); time.sleep(600)"
     with subprocess.Popen([sys.executable, "-c", program], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as notebook:
         notebook.stdin.write(f"{repository}\n".encode())
         notebook.stdin.flush()

@@ -171,13 +171,14 @@ def test_an_endless_loop_can_be_interrupted():
           scf.condition(%is_odd)
         } do { scf.yield }
         return }""")
-    worker = process._worker
+    worker, handler = process._worker, signal.signal(signal.SIGINT, signal.default_int_handler)
     (interrupt := threading.Timer(1, os.kill, [os.getpid(), signal.SIGINT])).start()
     try:
         with pytest.raises(KeyboardInterrupt):
             endless["f"](np.ones(1, np.int32))
     finally:
         interrupt.cancel()
+        signal.signal(signal.SIGINT, handler)
     assert not worker.is_alive
     assert warplab.mlir(SCALED_EXP)["f"](1, floats(2), floats(2)) == 2
 
