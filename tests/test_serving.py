@@ -32,7 +32,8 @@ instance_group [{ kind: KIND_CPU }]
 
 
 @pytest.fixture
-def repository(tmp_path):
+def repository(tmp_path, monkeypatch):
+    monkeypatch.setenv("SERVED_FOR", str(tmp_path))  # which marks the processes that a test starts
     (model := tmp_path / "my models" / "double" / "1").mkdir(parents=True)
     (model / "model.py").write_text(MODEL)
     (model.parent / "config.pbtxt").write_text(CONFIG)
@@ -40,9 +41,8 @@ def repository(tmp_path):
 
 
 def processes_serving(repository):
-    return [
-        item for item in psutil.process_iter(["cmdline"]) if str(repository) in " ".join(item.info["cmdline"] or ())
-    ]
+    every = psutil.process_iter(["environ"])
+    return [item for item in every if (item.info["environ"] or {}).get("SERVED_FOR") == str(repository.parent)]
 
 
 def test_it_answers_on_loopback_alone_and_stops_after_an_error(repository, tmp_path, monkeypatch):

@@ -54,6 +54,7 @@ def _environment() -> dict[str, str]:
 def _complaints(log: IO[bytes]) -> str:
     text = os.pread(log.fileno(), 2**20, 0).decode(errors="replace")
     errors = re.findall(r"(?ms)^E\d{4} [^]]*\] (.*?)(?=^[IWE]\d{4} |\Z)", text)
+    errors = [error for error in errors if "CudaDriverHelper" not in error]  # it always says so, with no GPU
     return ("".join(errors[:2]) or text[-1000:]).replace("\\n", "\n").strip()[:2000]
 
 
@@ -66,13 +67,13 @@ def serve(repository: str | os.PathLike[str]) -> Iterator[str]:
     if not list(Path(repository).glob("*/config.pbtxt")):
         raise ServerError(f"{repository} holds no model. Each needs NAME/config.pbtxt and NAME/1/model.py.")
     environment, folder, port, prefix = _environment(), server_folder(), _free_port(), f"warplab-{uuid.uuid4().hex}"
-    # The server gives this path to a shell, unquoted, and a home folder may have spaces. The keeper removes the link.
-    (backends := Path("/dev/shm", f"{prefix}-backends")).symlink_to(
-        folder / f"backends-{sysconfig.get_python_version()}"
-    )
+    # The server gives these paths to a shell, unquoted, and they may have spaces. The keeper removes the links.
+    backends, models = Path("/dev/shm", f"{prefix}-backends"), Path("/dev/shm", f"{prefix}-models")
+    backends.symlink_to(folder / f"backends-{sysconfig.get_python_version()}")
+    models.symlink_to(Path(repository).resolve())
     command = [
         *(sys.executable, "-I", "-S", keeper.__file__, prefix, str(folder / "bin" / "tritonserver")),
-        f"--model-repository={Path(repository).resolve()}",
+        f"--model-repository={models}",
         f"--backend-directory={backends}",
         f"--backend-config=python,shm-region-prefix-name={prefix}",
         *(f"--http-address={_LOOPBACK}", f"--http-port={port}", "--exit-timeout-secs=3", *_NOTHING_ELSE),
