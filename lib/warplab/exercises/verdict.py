@@ -2,7 +2,6 @@
 
 import functools
 import importlib.metadata
-import importlib.util
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal
@@ -12,7 +11,7 @@ from warplab.exercises.plan import Failure
 # "unsupported" is a gap in warplab, so a person should look before it costs the student anything.
 Outcome = Literal["correct", "wrong", "not attempted", "unsupported"]
 _OUTCOMES: dict[str, Outcome] = {"unfinished": "not attempted", "unsupported": "unsupported"}
-_EXTRAS = {"triton": "triton", "mlir": "xtc-mlir-python-bindings", "xdsl": "xdsl", "jax": "jax", "torch": "torch"}
+_EXTRAS = ("triton", "xtc-mlir-python-bindings", "xdsl", "jax", "torch")
 
 
 class Failed(Exception):
@@ -33,12 +32,8 @@ class Failed(Exception):
 def versions() -> dict[str, str]:
     from warplab.frontends import nvrtc  # slow to import, and showing progress has no need of it
 
-    names = [
-        "warplab",
-        "numba",
-        "numba-cuda",
-        *(name for key, name in _EXTRAS.items() if importlib.util.find_spec(key)),
-    ]
+    installed = (name for name in _EXTRAS if any(importlib.metadata.distributions(name=name)))
+    names = ["warplab", "numba", "numba-cuda", *installed]
     packages = {name: importlib.metadata.version(name) for name in names}
     return packages | {"cuda": ".".join(map(str, nvrtc.version()))}
 
