@@ -2,7 +2,7 @@ import pytest
 
 import on_hardware
 import warplab
-from warplab.runtime.real import real_gpu
+from warplab.runtime.real.card import usable_card
 from warplab.runtime.virtual import VirtualGpu
 
 LONGEST = ("test_colab", "test_numba_suite", "test_installs", "test_exercises", "test_lessons", "test_every_lesson")
@@ -15,8 +15,8 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     if config.getoption("--hardware"):
-        if not real_gpu():
-            raise pytest.UsageError("--hardware needs an NVIDIA GPU, and none was found")
+        if not usable_card():
+            raise pytest.UsageError("--hardware needs an NVIDIA GPU that works: see `warplab doctor`")
         VirtualGpu.run = on_hardware.run_on_both
 
 

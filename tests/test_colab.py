@@ -1,10 +1,12 @@
-"""The set-up cell, the address that it installs from, and Colab's two runtimes rebuilt from their package versions."""
+"""The set-up cell, the address that it installs from, and Colab's runtimes rebuilt from their package versions."""
 
 import json
 import shutil
 import subprocess
 import sys
 import tomllib
+import zipfile
+from pathlib import Path
 
 import nbformat
 import pytest
@@ -26,7 +28,19 @@ BOTH = (
     *("numpy==2.1.3", "numba==0.61.2", "pandas==2.2.3", "matplotlib==3.10.0", "rich==13.9.4", "jupytext==1.19.5"),
     *("ipython==7.34.0", "ipykernel==6.17.1", "ipywidgets==7.7.1", "anywidget==0.9.21", "nbclient==0.10.4"),
 )
-RUNTIMES = {"cpu": BOTH, "gpu": (*BOTH, "numba-cuda[cu13]==0.28.2", "triton==3.6.0")}
+# The GPU runtime that users can pin as 2026.07, from googlecolab/backend-info.
+JULY = (
+    *("numpy==2.0.2", "numba==0.60.0", "pandas==2.2.2", *BOTH[3:], "triton==3.6.0", "numba-cuda==0.22.2"),
+    *("cuda-core==0.3.2", "cuda-bindings==12.9.7", "cuda-pathfinder==1.5.6", "nvidia-cuda-cccl-cu12==12.9.27"),
+    *("nvidia-cuda-nvcc-cu12==12.8.93", "nvidia-cuda-nvrtc-cu12==12.8.93", "nvidia-cuda-runtime-cu12==12.8.90"),
+    "nvidia-nvjitlink-cu12==12.8.93",
+)
+RUNTIMES = {
+    "cpu": ("3.13", BOTH),
+    "gpu": ("3.13", (*BOTH, "numba-cuda[cu13]==0.28.2", "triton==3.6.0")),
+    "gpu-2026.07": ("3.12", JULY),
+}
+RENEWED = {"numba-cuda", "cuda-core"}
 ONE_OF_EACH_MODULE = ("01_first_kernel", "01_shared_memory", "01_programs", "06_three_targets", "05_serving")
 
 
@@ -38,9 +52,48 @@ def without_packages(source, folder):
     return subprocess.run([sys.executable, "-I", "-S", "-c", source], cwd=folder, capture_output=True, text=True)
 
 
-def test_with_no_address_the_cell_asks_for_a_wheel(tmp_path):
+def test_with_no_address_the_cell_asks_for_the_bundle(tmp_path):
     source = colab.setup_source(student_notebook(lessons()[0]), Address())
-    assert "Upload the course's warplab-*.whl" in without_packages(source, tmp_path).stderr
+    assert "Upload warplab-colab.zip" in without_packages(source, tmp_path).stderr
+
+
+@pytest.fixture(scope="module")
+def bundle(tmp_path_factory):
+    path = tmp_path_factory.mktemp("bundle") / "warplab-colab.zip"
+    assert CliRunner().invoke(app, ["bundle", str(path)]).exit_code == 0
+    return path
+
+
+ON_COLAB = """
+import shutil, subprocess, sys, types
+files = types.SimpleNamespace(upload=lambda: shutil.copy({!r}, {!r}))
+sys.modules |= {{"google.colab": types.SimpleNamespace(), "google.colab.files": files}}
+subprocess.run = lambda command, **_: print(command[-1]) or subprocess.CompletedProcess(command, 0)
+"""
+
+
+@pytest.mark.parametrize("name", ["warplab-colab.zip", "warplab-colab (1).zip", "warplab-0.1.0-py3-none-any (2).whl"])
+def test_on_colab_the_cell_opens_a_file_chooser_and_takes_what_a_browser_saved(name, bundle, tmp_path):
+    with zipfile.ZipFile(bundle) as archive:
+        assert {f"lessons/{lesson.name}.ipynb" for lesson in lessons()} < set(archive.namelist())
+        (wheel,) = (Path(archive.extract(item, bundle.parent)) for item in archive.namelist() if item.endswith(".whl"))
+    start = ON_COLAB.format(str(wheel if name.endswith(".whl") else bundle), name)
+    done = without_packages(start + colab.setup_source(student_notebook(lessons()[0]), Address()), tmp_path)
+    installed = Path(done.stdout.splitlines()[-1])
+    assert (installed.name, installed.read_bytes()) == (wheel.name, wheel.read_bytes()), done.stderr
+
+
+def test_half_an_upload_is_told_apart(bundle, tmp_path):
+    (tmp_path / bundle.name).write_bytes(bundle.read_bytes()[:100_000])
+    assert "is not whole" in without_packages(set_up_cell("01_first_kernel"), tmp_path).stderr
+
+
+def test_a_notebook_with_an_older_set_up_cell_hears_of_an_old_numba_cuda(tmp_path):
+    (tmp_path / "numba_cuda-0.22.2.dist-info").mkdir()
+    (tmp_path / "numba_cuda-0.22.2.dist-info/METADATA").write_text("Name: numba-cuda\nVersion: 0.22.2\n")
+    command = [sys.executable, "-c", "import warplab; warplab.use()"]
+    said = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stderr
+    assert "this is 0.22.2. Run this, and then restart" in said
 
 
 def test_where_warplab_is_present_the_cell_does_nothing(monkeypatch, capsys):
@@ -87,19 +140,24 @@ def test_what_is_no_address_is_refused(text):
 
 def test_one_command_points_a_fork_at_itself_and_another_undoes_it(tmp_path, monkeypatch):
     shutil.copytree(ROOT / "lessons", tmp_path / "lessons")
-    for name in ("README.md", "run"):
-        shutil.copy(ROOT / name, tmp_path)
+    (tmp_path / "docs").mkdir()
+    for name in ("README.md", "run", "docs/students.md"):
+        shutil.copy(ROOT / name, tmp_path / name)
     for module in (lesson_files, colab):
         monkeypatch.setattr(module, "lessons_folder", lambda: tmp_path / "lessons")
 
     def texts_after(address):
         assert CliRunner().invoke(app, ["colab", address]).exit_code == 0
-        return {path.name: path.read_text() for path in (tmp_path / "README.md", *tmp_path.rglob("*.ipynb"))}
+        return {path.name: path.read_text() for path in (*tmp_path.rglob("*.md"), *tmp_path.rglob("*.ipynb"))}
 
     for name, text in texts_after("https://github.com/someone/fork").items():
         assert "colab.research.google.com/github/someone/fork/blob/main/lessons/" in text
-        assert name == "README.md" or "git+https://github.com/someone/fork@main" in text
-    assert not any("someone/fork" in text for text in texts_after("").values())
+        assert name.endswith(".md") or "git+https://github.com/someone/fork@main" in text
+    assert "warplab-colab.zip` from" not in texts_after("git+https://example.org/a")["students.md"]
+    unset = texts_after("")
+    assert not any("someone/fork" in text for text in unset.values())
+    assert colab.published_address().text or unset["students.md"] == (ROOT / "docs/students.md").read_text()
+    assert "warplab-colab.zip` from" in unset["students.md"].partition("## Start")[2][:100]
 
 
 def test_a_course_has_its_own_address(tmp_path):
@@ -131,18 +189,19 @@ def as_colab_downloads_it(notebook):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("runtime", RUNTIMES)
-def test_a_lesson_of_each_module_runs_with_no_restart(runtime, tmp_path):
+def test_a_lesson_of_each_module_runs_with_no_restart(runtime, bundle, tmp_path):
     assert {lesson_named(name).module for name in ONE_OF_EACH_MODULE} == {lesson.module for lesson in lessons()}
     subprocess.run([sys.executable, "-m", "pip", "wheel", "-q", "--no-deps", ROOT], cwd=tmp_path, check=True)
     (wheel,) = tmp_path.glob("*.whl")
-    with stranger("3.13") as user:
-        user.pip("install", "--quiet", *RUNTIMES[runtime])
+    python, packages = RUNTIMES[runtime]
+    with stranger(python) as user:
+        user.pip("install", "--quiet", *packages)
         user.pip("uninstall", "--quiet", "--yes", "notebook", "jupyterlab")  # ipywidgets 7 brings them
         before, shared = set(user.pip("freeze").split()), shutil.copy(wheel, user.home.parent)
         for name in ONE_OF_EACH_MODULE:
             notebook = solved_copy(name)
             if name == ONE_OF_EACH_MODULE[0]:
-                shutil.copy(wheel, user.home)
+                shutil.copy(bundle, user.home)
                 notebook.cells[0].source = colab.setup_source(notebook, Address())
             else:
                 notebook.cells[0].source = colab.setup_source(notebook, Address(f"file://{shared}"))
@@ -152,13 +211,13 @@ def test_a_lesson_of_each_module_runs_with_no_restart(runtime, tmp_path):
             assert f"Full marks on {count} of {count}" in text
             assert '"stderr"' not in text
             after = set(user.pip("freeze").split())
-            assert before <= after
+            assert {item.partition("=")[0] for item in before - after} == (RENEWED if "2026" in runtime else set())
             assert any(item.startswith("triton") for item in after) == (
-                runtime == "gpu" or name not in ONE_OF_EACH_MODULE[:2]
+                runtime != "cpu" or name not in ONE_OF_EACH_MODULE[:2]
             )
             assert not any(item.startswith(("nbgrader", "jupyterlab=")) for item in after)
             user.pip("uninstall", "--quiet", "--yes", "warplab")  # each notebook gets a new runtime
-            (user.home / wheel.name).unlink(missing_ok=True)
+            (user.home / bundle.name).unlink(missing_ok=True)
         download = as_colab_downloads_it(nbformat.read(user.home / NOTEBOOK, as_version=4))
     inbox = hand_in(tmp_path / "inbox", {"ada": {f"Copy of {NOTEBOOK}": download}})
     assert grade(new_course(tmp_path / "course"), inbox)["ada"]["score"] == FULL_MARKS

@@ -17,14 +17,13 @@ from grading.classes import hand_in, rows_of, zipped
 from support import ROOT, TILED, commands_in
 from warplab.cli import app
 from warplab.exercises.lessons import lessons
-from warplab.runtime.real import has_real_gpu
+from warplab.runtime.real.card import usable_card
 from warplab_grader.course import Course
 
 PAGES = {path.name: path for path in (ROOT / "README.md", *ROOT.glob("docs/*.md"))}
 NOT_RUN = {
     "./run test": "it is running now",
     "uv pip compile": "it would change the lock",
-    "python3 -m pip wheel": "test_installs.py builds one",
 }
 
 
@@ -106,7 +105,7 @@ def test_a_lesson_writers_commands(tmp_path):
 def test_calibrating(tmp_path):
     (line,) = commands("real-gpus.md")
     status, output = run(line, tmp_path)
-    assert (status, "no NVIDIA GPU" in output) == ((0, False) if has_real_gpu() else (1, True))
+    assert (status, "no NVIDIA GPU" in output) == ((0, False) if usable_card() else (1, True))
 
 
 def test_the_twelve_weeks_release_every_lesson_in_order(tmp_path):

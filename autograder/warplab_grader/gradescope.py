@@ -1,27 +1,22 @@
 """A Gradescope autograder: the bundle, and (as this module's main) what it runs for each submission."""
 
-import base64
-import hashlib
 import importlib.metadata
-import io
 import json
 import shutil
 import sys
 import tempfile
-import zipfile
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import nbformat
 from nbgrader import utils
 
-import warplab
 from warplab.extras import PACKAGES, Package
 from warplab.views.verdicts import as_text
 from warplab_grader import store
 from warplab_grader.archives import folder_entries
 from warplab_grader.assignment import Assignment
+from warplab_grader.bundling import files_in, wheel, zipped
 from warplab_grader.cells import grade_id, is_test
 from warplab_grader.colab import packages_for
 from warplab_grader.course import Course
@@ -57,41 +52,6 @@ XDG_CACHE_HOME=$root/source/cache exec "$root/source/venv/bin/python" -P -m warp
 """
 
 
-def _zipped(files: Mapping[str, bytes]) -> bytes:
-    with zipfile.ZipFile(data := io.BytesIO(), "w") as archive:
-        for name, content in files.items():
-            info = zipfile.ZipInfo(name)
-            info.external_attr = (0o100755 if content.startswith(b"#!") else 0o100644) << 16
-            archive.writestr(info, content, zipfile.ZIP_DEFLATED)
-    return data.getvalue()
-
-
-def _files_in(folder: Path, under: str) -> dict[str, bytes]:
-    return {f"{under}/{entry.name}": entry.read() for entry in folder_entries(folder)}
-
-
-def _wheel() -> dict[str, bytes]:
-    """Of the warplab that is running, so that Gradescope grades with the very same code."""
-    installed = importlib.metadata.distribution("warplab")
-    stem, files = f"warplab-{installed.version}", dict[str, bytes]()
-    for package in (Path(warplab.__file__).parent, Path(__file__).parent):
-        files |= _files_in(package, package.name)
-    files |= {
-        f"{stem}.dist-info/{name}": (installed.read_text(name) or "").encode()
-        for name in ("METADATA", "entry_points.txt")
-    }
-    files[f"{stem}.dist-info/WHEEL"] = (
-        b"Wheel-Version: 1.0\nGenerator: warplab\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
-    )
-    hashes = {
-        name: base64.urlsafe_b64encode(hashlib.sha256(data).digest()).decode().rstrip("=")
-        for name, data in files.items()
-    }
-    record = [f"{name},sha256={hashes[name]},{len(data)}" for name, data in files.items()]
-    files[f"{stem}.dist-info/RECORD"] = "\n".join([*record, f"{stem}.dist-info/RECORD,,\n"]).encode()
-    return {f"{stem}-py3-none-any.whl": _zipped(files)}
-
-
 def _requirements(packages: list[Package]) -> dict[str, bytes]:
     """The PyTorch that pip finds there may be another build than this one, which pins other compilers."""
     has_torch = any(package.module == "torch" for package in packages)
@@ -115,11 +75,11 @@ def write_bundle(course: Course, name: str, confined: bool) -> Path:
         "setup.sh": _SETUP.encode(),
         "run_autograder": _RUN.format("" if confined else "--no-sandbox").encode(),
         **_requirements(packages_for(notebooks)),
-        **_wheel(),
-        **_files_in(course.root / "source" / name, f"course/source/{name}"),
+        **wheel(),
+        **files_in(course.root / "source" / name, f"course/source/{name}"),
         **{f"course/{path.relative_to(course.root)}": path.read_bytes() for path in own if path.is_file()},
     }
-    store.write_file(bundle := course.root / "gradescope" / f"{name}.zip", _zipped(files))
+    store.write_file(bundle := course.root / "gradescope" / f"{name}.zip", zipped(files))
     return bundle
 
 

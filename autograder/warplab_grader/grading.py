@@ -128,7 +128,7 @@ class ClassGrader:
             if gaps:
                 work.status, work.notes = (
                     NEEDS_REVIEW,
-                    [f"the virtual GPU could not run {', '.join(gaps)}", *work.notes],
+                    [f"{', '.join(gaps)} could not be judged in full", *work.notes],
                 )
         for name, data in work.bookkeeping.items():  # `nbgrader release_feedback` needs them
             for folder in (assignment.folder(self._directory.autograded_directory, student), feedback):

@@ -15,6 +15,7 @@ import nbformat
 from nbformat.v4 import new_output
 
 from warplab.exercises.verdict import Verdict, versions
+from warplab.runtime.real.calls import CannotRun
 from warplab.views.verdicts import as_html
 from warplab_grader import tasks
 from warplab_grader.assignment import Assignment
@@ -22,6 +23,7 @@ from warplab_grader.cells import checked_expression, grade_id, is_test, is_uncha
 from warplab_grader.rebuild import Rebuilt
 from warplab_grader.running.notebook import CellRun
 from warplab_grader.running.protocol import Output
+from warplab_grader.settings import CourseError
 from warplab_grader.workers import Workers
 
 _OUTPUTS_SHOWN = 10  # of one cell
@@ -73,11 +75,16 @@ class Marker:
     def __init__(self, assignment: Assignment, workers: Workers) -> None:
         self._assignment, self._workers = assignment, workers
         self._verdicts: dict[bytes, Future[Verdict]] = {}
-        self._lock = threading.Lock()
+        self._lock, self._terms = threading.Lock(), assignment.terms
+        if self._terms.measures_speed:
+            try:
+                self._terms = replace(self._terms, gpu=workers.call(tasks.gpu_title))
+            except CannotRun as error:
+                raise CourseError(f'this course has speed_by "measured", and {error.reason}.') from None
 
     def key(self, rebuilt: Rebuilt, files: Mapping[str, bytes]) -> str:
         """Equal keys mean equal marks."""
-        terms = self._assignment.terms
+        terms = self._terms
         digest = hashlib.sha256(repr((replace(terms, policy=replace(terms.policy, hidden=())), rebuilt)).encode())
         for name, data in sorted(self._assignment.files_beside(files).items()):
             digest.update(repr((name, hashlib.sha256(data).digest())).encode())
@@ -89,7 +96,7 @@ class Marker:
             verdict = self._verdicts.setdefault(hashlib.sha256(f"{exercise}/{submission}".encode()).digest(), mine)
         if verdict is mine:
             try:
-                mine.set_result(self._workers.call(tasks.replay, self._assignment.terms, exercise, submission))
+                mine.set_result(self._workers.call(tasks.replay, self._terms, exercise, submission))
             except BaseException as error:
                 mine.set_exception(error)
         return verdict.result()
@@ -107,8 +114,8 @@ class Marker:
 
     def mark(self, name: str, rebuilt: Rebuilt, files: Mapping[str, bytes]) -> Any:
         assignment, cells = self._assignment, copy.deepcopy(rebuilt.cells)
-        runs = self._workers.call(tasks.record, assignment.terms, cells, assignment.files_beside(files))
-        exercises = tasks.exercises_under(assignment.terms)
+        runs = self._workers.call(tasks.record, self._terms, cells, assignment.files_beside(files))
+        exercises = tasks.exercises_under(self._terms)
         for number, cell in enumerate(cells):
             if cell.cell_type != "code":
                 if origin(cell) != "given" and not is_unchanged(cell):

@@ -8,7 +8,7 @@ from pathlib import Path
 from warplab.exercises.exercise import Exercise
 from warplab.exercises.judge import Hardware, judge
 from warplab.exercises.verdict import Verdict
-from warplab.runtime.real import real_gpu
+from warplab.runtime.real.card import usable_card
 from warplab_grader import STEP_SECONDS
 from warplab_grader.running.protocol import Script, Step
 from warplab_grader.running.supervisor import outline_of, run_script
@@ -31,4 +31,4 @@ def judge_script(exercise: Exercise, file: Path, seconds: float = STEP_SECONDS, 
         return Verdict(exercise.name, "wrong", [error])
     # There is no course to keep a secret. Inputs that follow from the record cannot have been built into it.
     secret = hashlib.sha256(recording.submission.encode()).hexdigest()
-    return judge(exercise, recording.submission, secret, grading=True, hardware=Hardware(real_gpu()))
+    return judge(exercise, recording.submission, secret, grading=True, hardware=Hardware(usable_card()))

@@ -2,10 +2,14 @@
 import importlib.metadata
 import importlib.util
 import pathlib
+import re
+import shutil
 import site
 import subprocess
 import sys
 import sysconfig
+import tempfile
+import zipfile
 
 _source = ""
 _extras: dict[str, str] = {}
@@ -21,24 +25,46 @@ def _install(*packages: str) -> None:
         sys.exit(f"pip could not install {' '.join(packages)}:\n{done.stderr[-2000:]}")
 
 
+def _uploaded() -> str:
+    files = [path for path in pathlib.Path().glob("warplab*") if path.suffix in (".whl", ".zip")]
+    if not files:
+        return ""
+    file, folder = max(files, key=lambda path: path.stat().st_mtime), pathlib.Path(tempfile.mkdtemp())
+    if not zipfile.is_zipfile(file):
+        sys.exit(f"{file} is not whole. Wait for its upload to end, or upload it anew. Then run this again.")
+    if file.suffix == ".whl":  # a browser numbers a second copy, and pip refuses such a name
+        return str(shutil.copy(file, folder / re.sub(r"(?<=any).*", ".whl", file.name)))
+    with zipfile.ZipFile(file) as bundle:
+        return next((bundle.extract(name, folder) for name in bundle.namelist() if name.endswith(".whl")), f"./{file}")
+
+
+def _package() -> str:
+    if not (package := _uploaded() or _source) and "google.colab" in sys.modules:
+        print("Choose warplab-colab.zip, which came with this notebook.")
+        importlib.import_module("google.colab.files").upload()
+        package = _uploaded()
+    return package or sys.exit("Upload warplab-colab.zip (the folder icon on the left), then run this again.")
+
+
 def _set_up() -> None:
-    wheels = sorted(pathlib.Path().glob("warplab-*.whl"), key=lambda path: path.stat().st_mtime)
-    if not wheels and not _source:
-        sys.exit("Upload the course's warplab-*.whl file (the folder icon on the left), then run this again.")
+    package = _package()
     have = {item.name.lower().replace("_", "-"): item.version for item in importlib.metadata.distributions()}
     names = ("anywidget", "jupytext", "matplotlib", "msgspec", "pandas", "pygments", "rich")
     wanted = _lacking({name: name for name in names} | _extras)
-    if "numba-cuda" not in have:
-        if "numba.cuda" in sys.modules:
+    if not (0, 28, 2) <= tuple(map(int, re.findall(r"\d+", have.get("numba-cuda", "0")))) < (0, 31):
+        if "numba.cuda" in sys.modules or "cuda.core" in sys.modules:
             sys.exit("Numba was imported too early. Choose Runtime, Restart session, and run this cell first.")
-        wanted += ["numba-cuda[cu12]>=0.28.2,<0.31", "numba<0.69", "numpy<2.5"]
+        if have.pop("numba-cuda", None):  # an older GPU runtime, whose compilers and bindings will do
+            wanted += ["numba-cuda>=0.28.2,<0.31", "cuda-core<1.3"]
+        else:
+            wanted += ["numba-cuda[cu12]>=0.28.2,<0.31", "numba<0.69", "numpy<2.5"]
     elif "nvidia-cuda-nvrtc" in have and "nvidia-cuda-nvcc" not in have:  # CUDA 13 keeps its assembler apart
         _install("--no-deps", f"nvidia-cuda-nvcc=={have['nvidia-cuda-nvrtc'].rpartition('.')[0]}.*")
     # Changing any of these would need a restart, or break the runtime.
     kept = [f"{name}=={have[name]}" for name in ("numpy", "numba", "numba-cuda", "triton") if name in have]
     if wanted:
         _install(*wanted, *kept)
-    _install("--no-deps", str(wheels[-1]) if wheels else _source)
+    _install("--no-deps", package)
     site.addsitedir(sysconfig.get_path("purelib"))  # numba-cuda would otherwise need a restart
     importlib.invalidate_caches()
 

@@ -1,4 +1,4 @@
-"""The two things that a worker does. They take and give plain data, so a worker needs none of the course's files."""
+"""What a worker does. The tasks take and give plain data, so a worker needs none of the course's files."""
 
 import functools
 import hashlib
@@ -17,7 +17,7 @@ from warplab.exercises.exercise import Exercise
 from warplab.exercises.judge import Hardware, judge
 from warplab.exercises.verdict import Verdict, versions
 from warplab.gpu.loading.kernel_cache import forget_kernels
-from warplab.runtime.real import real_gpu
+from warplab.runtime.real.card import required_card
 from warplab_grader.running.notebook import CellRun, run_notebook
 from warplab_grader.running.supervisor import GraderFailure
 from warplab_grader.sandbox.process import Policy, why_unavailable
@@ -47,6 +47,7 @@ class Terms:
     step_seconds: float
     policy: Policy
     measures_speed: bool = False
+    gpu: str = ""  # the one kind that measures the whole class
 
 
 @functools.lru_cache(maxsize=4)
@@ -65,11 +66,15 @@ def record(terms: Terms, cells: Sequence[Any], files: Mapping[str, bytes]) -> di
     return run_notebook(cells, exercises, files, terms.policy, terms.step_seconds)
 
 
+def gpu_title() -> str:
+    return required_card().title
+
+
 def replay(terms: Terms, exercise: str, submission: str) -> Verdict:
     with _compilers, utils.setenv(NBGRADER_EXECUTION="autograde"):  # which keeps a long launch quiet
         forget_kernels()  # the last student's
-        if terms.measures_speed and not real_gpu():
-            raise GraderFailure("this course marks speed by measured time, and a worker has no GPU")
-        hardware = Hardware(real_gpu(), marks_speed=True) if terms.measures_speed else Hardware()
+        if terms.measures_speed and gpu_title() != terms.gpu:
+            raise GraderFailure(f"this class is timed on a {terms.gpu}, and a worker has a {gpu_title()}")
+        hardware = Hardware(required_card(), marks_speed=True) if terms.measures_speed else Hardware()
         chosen = exercises_under(terms)[exercise]
         return judge(chosen, submission, terms.secret, grading=True, hides_values=True, hardware=hardware)

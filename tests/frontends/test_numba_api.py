@@ -11,7 +11,7 @@ from numba.cuda.random import create_xoroshiro128p_states, xoroshiro128p_uniform
 import warplab
 from support import reports
 from warplab.kernels import gemm
-from warplab.runtime.errors import LaunchError
+from warplab.runtime.limits import LaunchError
 
 
 @cuda.jit

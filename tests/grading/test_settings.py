@@ -8,14 +8,11 @@ import zipfile
 
 import nbformat
 import pytest
-from typer.testing import CliRunner
 
 import warplab
-from fake_driver import plugged_in
 from grading.classes import (
     ANSWERS,
     ASSIGNMENT,
-    FULL_MARKS,
     LESSON,
     NOTEBOOK,
     grade,
@@ -25,21 +22,15 @@ from grading.classes import (
     zipped,
 )
 from support import NAIVE, TILED, define, warplab_command
-from warplab.cli import app
 from warplab.exercises.answers import record_answer
 from warplab.exercises.catalog import EXERCISES
 from warplab.exercises.judge import judge
 from warplab.gpu.core.native import cache_directory
-from warplab.runtime.real import has_real_gpu
-from warplab_grader.assignment import Assignment
 from warplab_grader.course import Course
 from warplab_grader.gradescope import write_bundle
-from warplab_grader.grading import ClassGrader
-from warplab_grader.handins import find_handins
 from warplab_grader.notebooks import student_notebook
 from warplab_grader.settings import CourseError, weighted
 from warplab_grader.similarity import groups_of_alike, shape_of
-from warplab_grader.workers import Workers
 
 
 def set_to(course, **settings):
@@ -189,17 +180,3 @@ def test_a_bundle_pins_the_compilers_unless_torch_will_choose_them(course, lesso
 def test_gradescopes_own_set_up(autograder):
     subprocess.run(["bash", autograder / "source/setup.sh"], check=True)
     assert results_for(autograder, solved())["score"] == 8
-
-
-def test_marks_by_measured_time_need_a_gpu_and_use_it(course, tmp_path, monkeypatch):
-    set_to(course, speed_by="measured")
-    inbox = hand_in(tmp_path / "inbox", {"ada": solved()})
-    with plugged_in(monkeypatch) as driver:
-        assignment = Assignment(Course(course), ASSIGNMENT)
-        (result,) = ClassGrader(assignment, Workers(), inbox).grade(find_handins(inbox, ASSIGNMENT))
-        assert result.score == int(FULL_MARKS)
-        assert "Measured on" in next(course.glob("feedback/ada/*/*.html")).read_text()
-    driver.refusals["cuInit"] = "NO_DEVICE"
-    refused = CliRunner().invoke(app, ["grade", str(course), ASSIGNMENT, str(inbox)])
-    has_real_gpu.cache_clear()
-    assert (refused.exit_code, "no NVIDIA GPU" in refused.output) == (2, True)

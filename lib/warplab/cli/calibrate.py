@@ -11,19 +11,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from warplab.cli.output import FAILED, writable, write_report, wrong_call
-from warplab.gpu.devices import DEVICES, Device, device_named
+from warplab.gpu.devices import Device, device_named
 
 if TYPE_CHECKING:
-    from warplab.runtime.real import RealGpu
+    from warplab.runtime.real.card import Card
 
 
-def _nearest(gpu: RealGpu) -> Device:
-    """The newest whose PTX it can run."""
-    older = [device for device in DEVICES.values() if device.target <= gpu.device.target]
-    return max(older, key=lambda device: device.target, default=DEVICES["t4"])
-
-
-def _rows(gpu: RealGpu, device: Device, chosen: list[str]) -> Iterator[dict[str, Any]]:
+def _rows(card: Card, device: Device, chosen: list[str]) -> Iterator[dict[str, Any]]:
     from warplab.exercises.cases import right_results
     from warplab.exercises.ladders import families, timed_arrays, timed_exercise
     from warplab.exercises.measuring import measure
@@ -39,7 +33,7 @@ def _rows(gpu: RealGpu, device: Device, chosen: list[str]) -> Iterator[dict[str,
             continue
         for rung in known[name].LADDER:
             replay = run_reference(rung, *arrays, device=device.name)
-            measured = measure(gpu, replay, right_results(exercise, arrays))
+            measured = measure(card, replay, right_results(exercise, arrays))
             yield {
                 "kernel": f"{name}.{rung.__name__}",
                 "shapes": [array.shape for array in arrays],
@@ -59,21 +53,30 @@ def calibrate(
     """Run the reference ladders on this computer's GPU, and write modelled time against measured."""
     from warplab.exercises.verdict import versions
     from warplab.perf.model import format_seconds
-    from warplab.runtime.real import real_gpu
+    from warplab.runtime.real.calls import CannotRun
+    from warplab.runtime.real.card import required_card
 
-    if (gpu := real_gpu()) is None:
-        typer.echo("There is no NVIDIA GPU here to measure. `warplab doctor` says what was found.", err=True)
-        raise typer.Exit(FAILED)
     try:
-        modelled = device_named(device) if device else _nearest(gpu)
+        card = required_card()
+    except CannotRun as error:
+        typer.echo(error, err=True)
+        raise typer.Exit(FAILED) from None
+    try:
+        modelled = device_named(device) if device else card.nearest
     except ValueError as error:
         wrong_call(str(error))
-    typer.echo(f"Modelled on a virtual {modelled.title}, and measured on this computer's {gpu.device.title}:")
-    about = {"version": 1, "gpu": dataclasses.asdict(gpu.device), "device": modelled.name, "versions": versions()}
+    if not (same_card := card.is_modelled_by(modelled)):
+        typer.echo(
+            f"Warning: the virtual {modelled.title} is not a model of the {card.title}. The ratios below show how two "
+            "cards differ, and not how good the time model is.",
+            err=True,
+        )
+    typer.echo(f"Modelled on a virtual {modelled.title}, and measured on this computer's {card.title}:")
+    about = {"version": 1, "gpu": dataclasses.asdict(card), "device": modelled.name, "same_card": same_card}
     rows, errors = [], []
-    for row in _rows(gpu, modelled, ladders or []):
+    for row in _rows(card, modelled, ladders or []):
         rows.append(row)
-        write_report(report, about | {"kernels": rows})
+        write_report(report, about | {"versions": versions(), "kernels": rows})
         model, real = row["modelled_seconds"], row["measured_seconds"]
         errors += [abs(model / real - 1)] if real else []
         outcome = f"{format_seconds(real):>9} measured  {model / real:5.2f}x" if real else row["note"]
@@ -81,4 +84,5 @@ def calibrate(
     if not errors:
         typer.echo("Nothing could be measured.", err=True)
         raise typer.Exit(FAILED)
-    typer.echo(f"The mean error is {statistics.mean(errors):.1%}, over {len(errors)} kernels. Wrote {report}.")
+    what = "error" if same_card else "difference between the two cards"
+    typer.echo(f"The mean {what} is {statistics.mean(errors):.1%}, over {len(errors)} kernels. Wrote {report}.")

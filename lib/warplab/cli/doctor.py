@@ -29,13 +29,27 @@ def _compilers() -> str:
 
 
 def _real_gpu() -> str:
-    from warplab.runtime.real import RealGpu, has_real_gpu
+    from warplab.runtime.real.card import cuda_versions, has_real_gpu
+    from warplab.runtime.real.gpu import real_gpu
 
     if not has_real_gpu():
         return "no driver with a GPU was found, and none is needed"
-    card = RealGpu().device
-    major, minor = divmod(card.driver_version // 10, 100)
-    return f"{card.title} (sm_{card.target}), with a driver for CUDA {major}.{minor}"
+    (gpu := real_gpu()).try_out()
+    card, served = gpu.device, ", ".join(f"{name} {version}" for name, version in cuda_versions().items())
+    major, minor = card.driver_cuda
+    return f"{card.title} (sm_{card.target}) ran a kernel. Its driver, for CUDA {major}.{minor}, serves {served}"
+
+
+def _native_triton() -> str:
+    from warplab.runtime.real.card import usable_card
+
+    if not (card := usable_card()) or not installed_versions(["triton"]):
+        return "nothing to check, which takes Triton and a real GPU"
+    from warplab.frontends.triton.native import obstacles
+
+    if found := list(obstacles(card)):
+        raise RuntimeError("\n        ".join(found))
+    return "it has a C compiler, Python's headers, and an assembler that suits the driver"
 
 
 def _extras() -> str:
@@ -89,7 +103,8 @@ def _virtual_gpu() -> str:
 _CHECKS: tuple[tuple[str, Callable[[], str], str], ...] = (
     ("packages", _packages, _REINSTALL),
     ("compilers", _compilers, _REINSTALL),
-    ("driver", _real_gpu, 'Check the driver with nvidia-smi, or use a virtual device: warplab.use("t4").'),
+    ("driver", _real_gpu, "Until then, warplab.use() chooses a virtual GPU, which serves the whole course."),
+    ("native Triton", _native_triton, 'Or run Triton on a virtual GPU, which needs none of it: warplab.use("a100").'),
     ("extras", _extras, _REINSTALL),
     ("cache", _cache, "Set XDG_CACHE_HOME to a folder that you may write to."),
     ("sandbox", _sandbox, _REINSTALL),

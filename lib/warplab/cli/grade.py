@@ -57,7 +57,6 @@ def grade(
     if (gradebook is None) != (upload is None):
         wrong_call("--gradebook and --upload go together: the LMS's exported CSV, and where to write it filled in.")
 
-    from warplab.runtime.real import has_real_gpu
     from warplab_grader import lms, store
     from warplab_grader.assignment import Assignment
     from warplab_grader.course import Course
@@ -79,8 +78,6 @@ def grade(
         if warning := changed_versions(chosen):
             typer.echo(f"Warning: {warning} Interrupt now to keep the old marks.", err=True)
         if chosen.terms.measures_speed and not scheduler:
-            if not has_real_gpu():
-                wrong_call('this course has speed_by "measured", and there is no NVIDIA GPU here.')
             workers = 1  # two would spoil each other's times
         pool = DaskWorkers(scheduler, workers) if scheduler else LocalWorkers(workers)
         cleanup.callback(pool.close)

@@ -18,8 +18,8 @@ from warplab.gpu.launch import Code
 from warplab.gpu.loading.program import link
 from warplab.gpu.memory import BadAddress, OutOfMemory
 from warplab.ptx.errors import PtxError, UnsupportedPtx
-from warplab.runtime.errors import LaunchError
 from warplab.runtime.launcher import Allowance, TooMuchWork
+from warplab.runtime.limits import LaunchError
 
 MEMORY_BYTES = 2**29
 

@@ -15,35 +15,56 @@ from warplab.exercises.plan import BadSubmission, Submission, decode
 from warplab.exercises.questions import judge_choice, judge_number
 from warplab.exercises.replay import Replay
 from warplab.exercises.results import check_structure, judge_function, launches_of, modules_in
-from warplab.exercises.speed import describe_time, mark_speed, measure_case, measured_limits
-from warplab.exercises.verdict import Failed, Verdict
+from warplab.exercises.speed import describe_time, mark_speed, measure_case, measured_limits, why_modelled
+from warplab.exercises.verdict import Failed, Outcome, Verdict
 from warplab.findings.finding import Finding, digest
-from warplab.runtime.real import RealGpu
+from warplab.runtime.real.card import Card
 
 _LAUNCHES_KEPT = 8
 
 
 @dataclass(frozen=True)
 class Hardware:
-    gpu: RealGpu | None = None  # repeats a right answer's last case
+    card: Card | None = None  # repeats a right answer's last case
     marks_speed: bool = False  # in place of the time model
 
 
 _NO_HARDWARE = Hardware()
 
 
-def _on_speed(exercise: KernelExercise, replay: Replay, hardware: Hardware) -> tuple[float, list[str], float | None]:
-    """The score, the reasons for it, and the measured time."""
-    measurement = measure_case(exercise, replay, hardware.gpu) if hardware.gpu else None
+@dataclass(frozen=True)
+class _SpeedMark:
+    score: float
+    reasons: list[str]
+    measured_seconds: float | None = None
+    outcome: Outcome = "correct"
+
+
+def _by_measured_time(exercise: KernelExercise, replay: Replay, card: Card) -> _SpeedMark:
+    """Raises CannotRun if the references fail too, since that is no fault of the answer's."""
+    assert exercise.speed
+    measurement, limits = measure_case(exercise, replay, card), measured_limits(exercise, card)
+    times = [describe_time(exercise, replay), str(measurement)]
+    if not measurement.seconds:
+        held = "This course marks speed by measured time, so the marks for speed wait for a person to look at it."
+        return _SpeedMark(exercise.speed.correct_score, [*times, held], outcome="unsupported")
+    score, reasons = mark_speed(exercise, replay, (measurement.seconds, limits))
+    return _SpeedMark(score, times + reasons, measurement.seconds)
+
+
+def _on_speed(exercise: KernelExercise, replay: Replay, hardware: Hardware) -> _SpeedMark:
+    card, rule = hardware.card, "The mark is from the modelled time."
+    if card and hardware.marks_speed and exercise.speed:
+        if not (reason := why_modelled(exercise, card)):
+            return _by_measured_time(exercise, replay, card)
+        card, rule = None, f"The whole class is marked by the modelled time here, since {reason}."
+    measurement = measure_case(exercise, replay, card) if card else None
     seconds, beside = measurement.seconds if measurement else None, [str(measurement)] * bool(measurement)
     if not exercise.speed:
-        return 1.0, beside, seconds
-    modelled = describe_time(exercise, replay)
-    if hardware.marks_speed and hardware.gpu and seconds and (limits := measured_limits(exercise, hardware.gpu)):
-        score, reasons = mark_speed(exercise, replay, (seconds, limits))
-        return score, [modelled, *beside, *reasons], seconds
+        return _SpeedMark(1.0, beside, seconds)
     score, reasons = mark_speed(exercise, replay)
-    return score, [modelled, *reasons, *(f"{text} The mark is from the modelled time." for text in beside)], seconds
+    beside = [" ".join([*beside, rule])] if hardware.card else []
+    return _SpeedMark(score, [describe_time(exercise, replay), *reasons, *beside], seconds)
 
 
 def _judge_kernel(
@@ -64,23 +85,23 @@ def _judge_kernel(
             raise
         for finding in replay.findings:
             advice.setdefault((finding.kind, tuple(finding.lines)), finding)
-    score, on_speed, measured = _on_speed(exercise, replay, hardware)
+    speed = _on_speed(exercise, replay, hardware)
     reasons = [
         f"Right for every set of shapes ({len(cases)} tried), with no races or stray accesses.",
-        *on_speed,
+        *speed.reasons,
         *(f"Advice, at no cost: {message}" for message in digest(advice.values())),
     ]
     slowest = sorted(replay.launches, key=lambda launch: -launch.seconds)[:_LAUNCHES_KEPT]
-    kinds = {kind for kind, _ in advice} | {item.kind for item in slowest[0].advice if score < 1}
+    kinds = {kind for kind, _ in advice} | {item.kind for item in slowest[0].advice if speed.score < 1}
     return Verdict(
         exercise.name,
-        "correct",
+        speed.outcome,
         reasons,
-        score,
+        speed.score,
         replay.seconds if exercise.speed else None,
         findings=sorted(kinds),
         launches=[launch.as_json() for launch in slowest],
-        measured_seconds=measured,
+        measured_seconds=speed.measured_seconds,
     )
 
 

@@ -1,24 +1,23 @@
-"""Runs a plan on a real GPU, and times it. Only a plan that has just run cleanly on a virtual one may come here."""
+"""Times a plan on a real GPU, in a process apart, so that no fault or hang there reaches the caller."""
 
-import functools
-import itertools
 import statistics
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
-from warplab.exercises import plan
+from warplab.exercises.bench import Job, timed_runs
 from warplab.exercises.replay import Replay
-from warplab.gpu.launch import Code, Launch, Pointer
-from warplab.gpu.loading.program import link, load_program
+from warplab.gpu.devices import Device
 from warplab.perf.model import format_seconds
-from warplab.runtime.real import RUNS, WARM_UPS, CannotRun, RealGpu
+from warplab.runtime.real.apart import Apart
+from warplab.runtime.real.calls import CannotRun
+from warplab.runtime.real.card import Card
+from warplab.runtime.real.gpu import RUNS, WARM_UPS
 
-_UNSET = 0xFF  # NaN as a float
+SECONDS_ALLOWED = 30  # for all the runs of one plan
 
-_module_numbers = itertools.count(-1, -1)  # apart from those of plain launches
+apart = Apart()
 
 Verify = Callable[[list[np.ndarray]], bool]  # gets the function's arrays, as they end up
 
@@ -29,6 +28,7 @@ class Measurement:
     times: tuple[float, ...] = ()
     is_verified: bool = False
     skipped: str = ""  # why there are no times
+    built_for: str = ""  # the device, if the code is not what the compilers would make for this GPU
 
     @property
     def seconds(self) -> float | None:
@@ -40,92 +40,34 @@ class Measurement:
             return f"Not measured on this computer's {self.gpu}: {self.skipped}."
         median, low, high = (format_seconds(pick(self.times)) for pick in (statistics.median, min, max))
         results = "Its results are right too." if self.is_verified else "Its results there are NOT the expected ones."
+        build = f", as compiled for the {self.built_for}" * bool(self.built_for)
         return (
-            f"Measured on this computer's {self.gpu}: {median}, the median of {len(self.times)} runs from {low} to "
-            f"{high}, each with an empty L2 cache. {results}"
+            f"Measured on this computer's {self.gpu}{build}: {median}, the median of {len(self.times)} runs from "
+            f"{low} to {high}, each with an empty L2 cache. {results}"
         )
 
 
-class _Bench:
-    """Holds a plan's memory from before the first run until after the last, so that no run pays for it."""
-
-    def __init__(self, gpu: RealGpu, replay: Replay, stack: ExitStack) -> None:
-        self._gpu, self._replay, self._stack = gpu, replay, stack
-        self.arrays = [self._allocate(array.nbytes) for array, _ in replay.arrays]
-        sizes = {at: step.size for at, step in enumerate(replay.steps) if isinstance(step, plan.Allocate)}
-        self._scratch = {at: self._allocate(size) for at, size in sizes.items()}
-        self._modules: dict[int, int] = {}
-
-    def _allocate(self, size: int) -> int:
-        self._stack.callback(self._gpu.free, address := self._gpu.allocate(size))
-        return address
-
-    def _module(self, number: int) -> int:
-        if number not in self._modules:
-            self._modules[number] = next(_module_numbers)
-            self._stack.callback(self._gpu.unload, self._modules[number])
-        return self._modules[number]
-
-    def reset(self) -> list[Callable[[], None]]:
-        """Puts everything as it was before the plan ran, and returns the plan's steps."""
-        gpu, replay, buffers, actions = self._gpu, self._replay, list(self.arrays), list[Callable[[], None]]()
-        for address, (array, is_set) in zip(buffers, replay.arrays, strict=True):
-            if is_set:
-                gpu.write(address, array.ravel("K"))
-            else:
-                gpu.fill(address, _UNSET, array.nbytes)
-        if any(map(_has_variables, replay.codes)):
-            self._modules.clear()
-
-        def at(place: plan.Place) -> int:
-            return buffers[place.buffer] + place.offset
-
-        for position, step in enumerate(replay.steps):
-            match step:
-                case plan.Allocate():
-                    buffers.append(self._scratch[position])
-                case plan.FindVariable(code, module, name):
-                    buffers.append(gpu.variable(replay.codes[code], self._module(module), name)[0])
-                case plan.Write(target, data):
-                    actions.append(functools.partial(gpu.write, at(target), np.frombuffer(data, np.uint8)))
-                case plan.Fill(target, byte, size):
-                    actions.append(functools.partial(gpu.fill, at(target), byte, size))
-                case plan.Copy(target, source, size):
-                    actions.append(functools.partial(gpu.copy, at(target), at(source), size))
-                case plan.Run(code, module, geometry, arguments):
-                    values = tuple(item if isinstance(item, bytes) else Pointer(at(item)) for item in arguments)
-                    actions.append(gpu.prepared(Launch(replay.codes[code], self._module(module), geometry, values)))
-        return actions
-
-
-def _has_variables(code: Code) -> bool:
-    return any(variable.space == "global" for variable in load_program(code.ptx, code.entry).variables)
-
-
-def _do(actions: Sequence[Callable[[], None]]) -> None:
-    for action in actions:
-        action()
-
-
-def _timed_runs(gpu: RealGpu, replay: Replay, runs: int) -> tuple[list[float], list[np.ndarray]]:
-    with gpu.stopwatch() as stopwatch, ExitStack() as stack:
-        bench = _Bench(gpu, replay, stack)
-        times = [stopwatch(functools.partial(_do, bench.reset())) for _ in range(runs)]
-        pairs = zip(bench.arrays, replay.arrays, strict=True)
-        return times, [gpu.read(at, like.nbytes).view(like.dtype).reshape(like.shape) for at, (like, _) in pairs]
-
-
-def measure(gpu: RealGpu, replay: Replay, verify: Verify) -> Measurement:
-    title, target = gpu.device.title, max((link(code.ptx).target for code in replay.codes), default=0)
-    if any(launch.errors or launch.estimated for launch in replay.launches):
-        return Measurement(title, skipped="only what has run in full, and cleanly, on the virtual GPU is tried on it")
-    if target > gpu.device.target:
-        return Measurement(title, skipped=f"the kernels are for sm_{target}, and it is an sm_{gpu.device.target}")
+def measure_job(card: Card, job: Job, device: Device, verify: Verify) -> Measurement:
+    """`device` is the one that the job was compiled for."""
+    if device.target > card.target:
+        return Measurement(card.title, skipped=f"the kernels are for sm_{device.target}, and it is an sm_{card.target}")
     try:
-        times, arrays = _timed_runs(gpu, replay, WARM_UPS + RUNS)
+        times, arrays = apart.call(SECONDS_ALLOWED, timed_runs, job, WARM_UPS + RUNS)
     except CannotRun as error:
-        return Measurement(title, skipped=str(error))
-    return Measurement(title, tuple(times[WARM_UPS:]), verify(arrays))
+        return Measurement(card.title, skipped=error.reason)
+    built_for = device.title * (device.target != card.target)
+    return Measurement(card.title, tuple(times[WARM_UPS:]), verify(arrays), built_for=built_for)
+
+
+def ran_cleanly(replay: Replay) -> bool:
+    return not any(launch.errors or launch.estimated for launch in replay.launches)
+
+
+def measure(card: Card, replay: Replay, verify: Verify) -> Measurement:
+    if not ran_cleanly(replay):
+        reason = "only what has run in full, and cleanly, on the virtual GPU is tried on it"
+        return Measurement(card.title, skipped=reason)
+    return measure_job(card, Job(replay.arrays, replay.steps, replay.codes), replay.device, verify)
 
 
 def are_alike(ours: np.ndarray, theirs: np.ndarray) -> bool:

@@ -26,7 +26,7 @@ class Replay:
         estimate: bool = False,
         gpu: VirtualGpu | None = None,
     ) -> None:
-        self._gpu = gpu or VirtualGpu(device, checks)
+        self.device, self._gpu = device, gpu or VirtualGpu(device, checks)
         self._gpu.allowance, self._gpu.estimate = allowance, estimate
         self._gpu.memory.capacity = min(self._gpu.memory.capacity, capacity or device.memory_bytes)
         self._buffers: list[int] = []

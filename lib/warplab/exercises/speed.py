@@ -10,7 +10,8 @@ from warplab.exercises.references import run_reference
 from warplab.exercises.replay import Replay
 from warplab.gpu.devices import device_named
 from warplab.perf.model import format_seconds
-from warplab.runtime.real import RealGpu
+from warplab.runtime.real.calls import CannotRun
+from warplab.runtime.real.card import Card
 
 
 def _run_reference(exercise: KernelExercise, reference: Reference) -> Replay:
@@ -30,20 +31,29 @@ def time_limit(exercise: KernelExercise, level: Level) -> float:
     return level.ratio * reference_seconds(exercise, level.reference)
 
 
-def measure_case(exercise: KernelExercise, replay: Replay, gpu: RealGpu) -> Measurement:
-    return measure(gpu, replay, right_results(exercise, [array for array, _ in replay.arrays]))
+def measure_case(exercise: KernelExercise, replay: Replay, card: Card) -> Measurement:
+    return measure(card, replay, right_results(exercise, [array for array, _ in replay.arrays]))
 
 
-def measured_limits(exercise: KernelExercise, gpu: RealGpu) -> dict[Level, float] | None:
-    """Each level's, from its reference's time on this GPU just now. None unless all could be measured."""
+def why_modelled(exercise: KernelExercise, card: Card) -> str | None:
+    """Why a course that marks by measured time cannot do so here. No answer has a say, so a class has one rule."""
+    assert exercise.speed
+    if (device := device_named(exercise.device)) not in card.can_run:
+        return f"the {card.title} cannot run code for the {device.title}"
+    if any(isinstance(level.reference, int | float) for level in exercise.speed.levels):
+        return "its speed levels have no reference kernel to measure"
+    return None
+
+
+def measured_limits(exercise: KernelExercise, card: Card) -> dict[Level, float]:
+    """Each level's, from its reference's time on this GPU just now."""
     assert exercise.speed
     limits = {}
     for level in exercise.speed.levels:
-        if isinstance(level.reference, int | float):
-            return None
-        if not (seconds := measure_case(exercise, _recent_reference(exercise, level.reference), gpu).seconds):
-            return None
-        limits[level] = level.ratio * seconds
+        measured = measure_case(exercise, _recent_reference(exercise, level.reference), card)
+        if not measured.seconds:
+            raise CannotRun(f"the reference kernel of {exercise.name} gave no time. {str(measured).rstrip('.')}")
+        limits[level] = level.ratio * measured.seconds
     return limits
 
 

@@ -2,6 +2,9 @@
 
 import importlib
 
+import numpy as np
+
 from warplab.frontends.imports import when_imported
 
+vars(np).setdefault("row_stack", np.vstack)  # numba-cuda names it, and NumPy 2.5 has dropped it
 when_imported("triton", lambda _: importlib.import_module("warplab.frontends.triton.hooks").install())

@@ -2,7 +2,7 @@
 
 import weakref
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -11,13 +11,14 @@ from warplab.frontends.arguments import geometry_of, module_numbers, wrong_argum
 from warplab.frontends.c_parameters import Misfit, Parameter, parameters_of
 from warplab.frontends.numba import session
 from warplab.frontends.numba.compile_errors import whole_dimensions
-from warplab.frontends.selection import current_device
+from warplab.frontends.selection import current_target, real_gpu_in_use
 from warplab.gpu.launch import PTX_SOURCE, Code, Launch, Pointer
-from warplab.gpu.loading.program import NEWEST_TARGET, link
+from warplab.gpu.loading.program import NEWEST_TARGET, link, link_to_run
 from warplab.perf.resources import run_assembler
 from warplab.ptx.names import demangle
+from warplab.ptx.parser import kernel_signatures
 from warplab.runtime.backend import Backend
-from warplab.runtime.real import RealGpu
+from warplab.runtime.real.gpu import RealGpu
 
 _C_FILE = "warplab_cell.cu"
 
@@ -77,69 +78,63 @@ class Module:
         if not isinstance(source, str):
             raise TypeError(f"Expected the source as text, not {type(source).__name__}.")
         self._source, self._is_c, self._number = source.removeprefix("\ufeff"), is_c, next(module_numbers)
-        self._codes: dict[tuple[str, int], tuple[Code, list[Parameter]]] = {}
+        self._codes: dict[tuple[str, int, bool], tuple[Code, list[Parameter]]] = {}
         self._backends: weakref.WeakSet[Backend | RealGpu] = weakref.WeakSet()
-        self._entries(self.ptx)  # so that mistakes show now, not at the first launch
+        # So that mistakes show now, not at the first launch.
+        text = self.ptx if is_c else self._source
+        if not real_gpu_in_use() and current_target() <= NEWEST_TARGET:
+            link_to_run((text,))
+        self._compile(current_target())
 
     @property
     def ptx(self) -> str:
         """The PTX, for the device in use."""
-        return self._compile(current_device().target)[0]
+        return self._compile(current_target())[0]
 
     def _compile(self, target: int, expression: str = "") -> tuple[str, str]:
         if self._is_c:
             return nvrtc.compile_to_ptx(self._source, _C_FILE, target, expression=expression)
-        link((self._source,))
         run_assembler(self._source, target)
         return self._source, ""
 
-    @staticmethod
-    def _entries(text: str) -> list[str]:
-        return [name for name, function in link((text,)).functions.items() if function.is_kernel]
-
     def _names(self) -> list[str]:
-        return [demangle(entry) for entry in self._entries(self.ptx)]
+        return [demangle(entry) for entry in kernel_signatures(self.ptx)]
 
     def __repr__(self) -> str:
         return f"<module with the kernels: {', '.join(self._names())}>"
 
     def __getitem__(self, name: str) -> Kernel:
-        self._find(name, current_device().target)
+        self._find(name, current_target())
         return Kernel(self, name)
 
     def _find(self, name: str, target: int) -> tuple[str, str]:
         text = self._compile(target)[0]
         if self._is_c and "<" in name:  # a template is compiled when it is named
             return self._compile(target, name)
-        entries = [entry for entry in self._entries(text) if name in (entry, demangle(entry))]
+        entries = [entry for entry in kernel_signatures(text) if name in (entry, demangle(entry))]
         if len(entries) != 1:
             problem = "several kernels" if entries else "no kernel"
             raise KeyError(f"The module has {problem} named {name!r}. It has: {', '.join(self._names()) or 'none'}.")
         return text, entries[0]
 
+    def _sources(self, text: str) -> dict[str, dict[int, str]]:
+        lines = dict(enumerate(self._source.split("\n"), 1))
+        if not self._is_c:
+            return {PTX_SOURCE: lines}
+        instructions = (item for function in link((text,)).functions.values() for item in function.instructions())
+        return {file: lines for item in instructions for file, _ in item.origin if file.endswith(_C_FILE)}
+
     def _code(self, name: str, backend: Backend | RealGpu) -> tuple[Code, list[Parameter]]:
         if backend not in self._backends:
             self._backends.add(backend)
             weakref.finalize(self, backend.unload, self._number)
-        key = name, min(backend.device.target, NEWEST_TARGET)  # a newer GPU runs older PTX
-        if key not in self._codes:
-            text, entry = self._find(*key)
-            functions, lines = link((text,)).functions, dict(enumerate(self._source.split("\n"), 1))
-            files = {
-                file for function in functions.values() for item in function.instructions() for file, _ in item.origin
-            }
-            own = [file for file in files if file.endswith(_C_FILE)] if self._is_c else [PTX_SOURCE]
-            code = Code(
-                name[:200],
-                entry,
-                "cuda_c" if self._is_c else "ptx",
-                (text,),
-                sources=dict.fromkeys(own, lines),
-            )
-            self._codes[key] = (
-                code,
-                parameters_of(functions[entry], name, self._source if self._is_c else None),
-            )
+        is_real = isinstance(backend, RealGpu)
+        if (key := (name, backend.device.target, is_real)) not in self._codes:
+            text, entry = self._find(name, backend.device.target)
+            language: Literal["cuda_c", "ptx"] = "cuda_c" if self._is_c else "ptx"
+            code = Code(name[:200], entry, language, (text,), sources={} if is_real else self._sources(text))
+            parameters = parameters_of(kernel_signatures(text)[entry], name, self._source if self._is_c else None)
+            self._codes[key] = code, parameters
         return self._codes[key]
 
 

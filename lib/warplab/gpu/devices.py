@@ -147,6 +147,11 @@ DEVICES = {
 }
 
 
+def architecture(target: int) -> str:
+    """As the compilers name it. From Hopper on, a card's own instructions need the suffix."""
+    return f"{target}a" if target >= 90 else str(target)
+
+
 def device_named(name: str) -> Device:
     if not isinstance(name, str) or name.lower() not in DEVICES:
         raise ValueError(f"There is no virtual device named {name!r}. Choose from: {', '.join(DEVICES)}.")

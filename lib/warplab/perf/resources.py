@@ -9,8 +9,10 @@ from pathlib import Path
 
 from cuda import pathfinder
 
+from warplab.gpu.devices import architecture
 from warplab.gpu.loading.kernel_cache import kernel_cache
 from warplab.ptx.errors import PtxError
+from warplab.ptx.versions import lowered_as_asked
 
 _TIMEOUT_SECONDS = 120
 _USAGE = re.compile(r"Compiling entry function '([^']+)'(.*?)Used (\d+) registers", re.DOTALL)
@@ -52,7 +54,7 @@ def _assembled(ptx: str, target: int, max_registers: int) -> Assembled:
         command = [
             find_ptxas(),
             "--verbose",
-            f"--gpu-name=sm_{target}",
+            f"--gpu-name=sm_{architecture(target)}",
             "--output-file",
             "kernel.cubin",
             "kernel.ptx",
@@ -75,8 +77,7 @@ def _assembled(ptx: str, target: int, max_registers: int) -> Assembled:
             raise PtxError(f"NVIDIA's assembler did not finish in {_TIMEOUT_SECONDS} s", 1) from None
         machine_code = b"" if done.returncode else Path(directory, "kernel.cubin").read_bytes()
     # A system's ptxas may be older than the compilers. That is no fault of the kernel's.
-    known = re.search(r"Unsupported \.version ([\d.]+); current version is '([\d.]+)'", done.stderr)
-    if known and (older := re.sub(rf"(\.version\s+){re.escape(known[1])}", rf"\g<1>{known[2]}", ptx, count=1)) != ptx:
+    if (older := lowered_as_asked(ptx, done.stderr)) != ptx:
         return _assembled(older, target, max_registers)
     if done.returncode:
         error = _ERROR.search(done.stderr)

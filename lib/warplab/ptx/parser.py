@@ -14,6 +14,13 @@ from warplab.ptx.tokens import Tokens
 
 _LINKAGES = (".visible", ".extern", ".weak", ".common")
 _TUNING_HINTS = (".minnctapersm", ".maxnctapersm", ".maxnreg", ".noreturn")
+_NOT_CODE = re.compile(r'"(?:[^"\\\n]|\\.)*"|//[^\n]*|/\*.*?\*/', re.DOTALL)
+_SIGNATURE = re.compile(r"\.entry\s+[\w$%]+\s*(?:\([^()]*\))?")
+
+
+def kernel_signatures(text: str) -> dict[str, Function]:
+    """With no bodies, which may hold what only a real GPU runs."""
+    return parse_module("".join(f"{head};" for head in _SIGNATURE.findall(_NOT_CODE.sub(" ", text)))).functions
 
 
 def parse_module(text: str, number: int = 0) -> Module:

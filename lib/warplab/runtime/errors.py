@@ -3,8 +3,6 @@
 import warnings
 from typing import Any
 
-from cuda.core._utils.cuda_utils import CUDAError
-
 from warplab.findings.finding import Finding, digest
 
 
@@ -25,16 +23,6 @@ class Unfinished(Explained, NotImplementedError):
 
     def __str__(self) -> str:
         return f"Replace `raise NotImplementedError()` in {self.args[0]} with your code."
-
-
-class LaunchError(Explained, CUDAError):
-    """A launch that a GPU would turn down. Code that catches the error of a real launch catches this too."""
-
-    def __init__(self, cuda_error: str, explanation: str) -> None:
-        super().__init__(cuda_error, explanation)
-
-    def __str__(self) -> str:
-        return "{1}\nOn a GPU this launch fails with {0}.".format(*self.args)
 
 
 class KernelError(Explained):

@@ -24,9 +24,9 @@ from warplab.perf.analysis import Analysis
 from warplab.perf.assembly import assemble
 from warplab.perf.tally import Tally, tally_of
 from warplab.perf.traffic import TrafficCounter
-from warplab.runtime.errors import Explained, LaunchError
+from warplab.runtime.errors import Explained
 from warplab.runtime.forecast import Forecast, working
-from warplab.runtime.limits import admit, resources_of
+from warplab.runtime.limits import LaunchError, admit, resources_of
 from warplab.runtime.report import LaunchReport
 from warplab.runtime.sampling import ESTIMATE_WORK, sample
 

@@ -1,14 +1,26 @@
 """The limits that a GPU puts on a launch."""
 
+from cuda.core._utils.cuda_utils import CUDAError
+
 from warplab.gpu import devices
 from warplab.gpu.devices import Device
 from warplab.gpu.launch import Code, Geometry
 from warplab.gpu.loading.program import Program
 from warplab.perf.occupancy import Occupancy, max_threads_per_block, occupancy_of
 from warplab.perf.resources import Resources, run_assembler
-from warplab.runtime.errors import LaunchError
+from warplab.runtime.errors import Explained
 
 _INVALID = "CUDA_ERROR_INVALID_VALUE"
+
+
+class LaunchError(Explained, CUDAError):
+    """A launch that a GPU would turn down. Code that catches the error of a real launch catches this too."""
+
+    def __init__(self, cuda_error: str, explanation: str) -> None:
+        super().__init__(cuda_error, explanation)
+
+    def __str__(self) -> str:
+        return "{1}\nOn a GPU this launch fails with {0}.".format(*self.args)
 
 
 def resources_of(code: Code, device: Device) -> Resources:

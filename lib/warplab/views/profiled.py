@@ -1,5 +1,7 @@
 """A host function's run on a virtual GPU, with all that it takes to run it again."""
 
+import contextlib
+import io
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -8,16 +10,19 @@ from typing import Any
 import numpy as np
 
 from warplab.exercises import plan
-from warplab.exercises.measuring import Measurement, like_the_virtual_gpus, measure
+from warplab.exercises.bench import Job
+from warplab.exercises.measuring import Measurement, like_the_virtual_gpus, measure, measure_job, ran_cleanly
 from warplab.exercises.recording import StandIn, describe_failure, recording
 from warplab.exercises.replay import Replay
-from warplab.frontends.selection import real_gpu_in_use
+from warplab.frontends.selection import current_device, real_gpu_in_use
+from warplab.frontends.triton.session import Choices
 from warplab.gpu.devices import Device
 from warplab.gpu.launch import Code
 from warplab.gpu.memory import BadAddress, OutOfMemory
 from warplab.ptx.errors import PtxError
-from warplab.runtime.errors import LaunchError
 from warplab.runtime.launcher import Allowance, TooMuchWork
+from warplab.runtime.limits import LaunchError
+from warplab.runtime.real.card import Card
 from warplab.runtime.report import LaunchReport
 from warplab.runtime.virtual import VirtualGpu
 
@@ -72,7 +77,7 @@ def _host_copy(value: Any) -> np.ndarray | None:
     return np.array(value, order="A") if isinstance(value, np.ndarray) else None
 
 
-def _record(run: Profiled, function: Callable[..., Any], args: Sequence[Any]) -> None:
+def _record(run: Profiled, function: Callable[..., Any], args: Sequence[Any], choices: Choices) -> None:
     copies = {id(value): copy for value in args if (copy := _host_copy(value)) is not None}
     stand_ins = {
         key: StandIn(copy.shape, copy.dtype, "C" if copy.flags.c_contiguous else "F") for key, copy in copies.items()
@@ -80,7 +85,7 @@ def _record(run: Profiled, function: Callable[..., Any], args: Sequence[Any]) ->
     # A torch tensor stays one, since the function may use torch on it.
     args = [value.detach().cpu().clone() if hasattr(value, "untyped_storage") else value for value in args]
     with recording(run.device, allow_library=True) as current:
-        current.recorder.copies_host_memory = True
+        current.recorder.copies_host_memory, current.triton.choices = True, choices
         try:
             run.steps = current.plan(function, [stand_ins.get(id(value), value) for value in args]).steps
         except Exception as error:
@@ -90,11 +95,22 @@ def _record(run: Profiled, function: Callable[..., Any], args: Sequence[Any]) ->
     run.arrays, run.codes, run.stages = list(copies.values()), current.recorder.codes, current.triton.stages
 
 
-def run_virtually(
-    name: str, function: Callable[..., Any], args: Sequence[Any], device: Device, estimate: bool
-) -> Profiled:
-    run = Profiled(name, device, estimate)
-    _record(run, function, args)
+def _measured(
+    card: Card, replay: Replay, function: Callable[..., Any], args: Sequence[Any], choices: Choices
+) -> Measurement:
+    """Of the function as it is compiled for the card. Failing that, of the code that was modelled."""
+    verify = like_the_virtual_gpus(replay)
+    if ran_cleanly(replay) and card.target != replay.device.target:
+        with contextlib.redirect_stdout(io.StringIO()):  # what it prints has been seen
+            _record(own := Profiled("", card.as_device(), estimate=False), function, args, choices)
+        if not own.failure:
+            return measure_job(card, Job(replay.arrays, own.steps, own.codes), own.device, verify)
+    return measure(card, replay, verify)
+
+
+def _run_on(device: Device, name: str, function: Callable[..., Any], args: Sequence[Any], estimate: bool) -> Profiled:
+    run, choices = Profiled(name, device, estimate), Choices()
+    _record(run, function, args, choices)
     if not run.failure:
         try:
             replay = run.replay()
@@ -102,6 +118,18 @@ def run_virtually(
             run.failure = plan.Failure("raised", str(error))
             return run
         run.launches = replay.launches
-        if run.launches and (gpu := real_gpu_in_use()):
-            run.measured = measure(gpu, replay, like_the_virtual_gpus(replay))
+        if run.launches and (card := real_gpu_in_use()):
+            run.measured = _measured(card, replay, function, args, choices)
+    return run
+
+
+def run_virtually(
+    name: str, function: Callable[..., Any], args: Sequence[Any], device: Device | None, estimate: bool
+) -> Profiled:
+    """Beside a real GPU the device is still the T4 that the lessons speak of, unless the code needs a newer one."""
+    run = _run_on(device or current_device(), name, function, args, estimate)
+    if run.failure and not run.is_blank and not device and (card := real_gpu_in_use()):
+        newer = sorted(set(card.can_run) - {run.device}, key=lambda other: other != card.nearest)
+        runs = (_run_on(other, name, function, args, estimate) for other in newer)
+        return next((other for other in runs if not other.failure), run)
     return run

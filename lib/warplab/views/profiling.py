@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import Any
 
 from warplab.findings.finding import digest
-from warplab.frontends.selection import current_device
 from warplab.gpu.devices import device_named
 from warplab.runtime.forecast import working
 from warplab.views.pictures import lanes, request, source, stages, touches
@@ -120,7 +119,7 @@ def profile(function: Callable[..., Any], *args: Any, device: str | None = None,
     Arrays may be NumPy's or on the device; the function gets device arrays. Mistakes are shown, not raised.
     With `estimate`, long launches run only a sample of their blocks.
     """
-    chosen = device_named(device) if device else current_device()
+    chosen = device_named(device) if device else None
     if hasattr(type(function), "__getitem__") or not callable(function):
         raise TypeError(
             "profile takes a function that launches kernels, and then its arguments: "

@@ -11,7 +11,7 @@ from warplab.frontends import nvrtc
 from warplab.frontends.numba.context import VirtualRuntime
 from warplab.frontends.patching import Patch
 from warplab.gpu.memory import host_bytes
-from warplab.runtime.real import has_real_gpu
+from warplab.runtime.real.card import has_real_gpu
 
 
 class DriverCalls:

@@ -18,7 +18,8 @@ from warplab.frontends.numba.twins import Twins
 from warplab.frontends.patching import patched
 from warplab.gpu.launch import ArrayInfo, Pointer
 from warplab.runtime.backend import Backend
-from warplab.runtime.real import RealGpu, real_gpu
+from warplab.runtime.real.card import usable_card
+from warplab.runtime.real.gpu import RealGpu, real_gpu
 
 
 @contextmanager
@@ -51,9 +52,9 @@ def attached_backend() -> Backend | None:
 
 def backend_in_use() -> Backend | RealGpu:
     """For the front ends that launch by themselves."""
-    if (backend := attached_backend() or real_gpu()) is None:
+    if not (attached_backend() or usable_card()):
         raise RuntimeError("There is no GPU to run on. Call warplab.use() first, for a virtual one.")
-    return backend
+    return attached_backend() or real_gpu()
 
 
 def pointer_to(name: str, view: Any) -> Pointer:

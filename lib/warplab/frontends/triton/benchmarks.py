@@ -9,7 +9,8 @@ from typing import Any
 from triton import testing
 
 from warplab.frontends.numba.session import attached_backend
-from warplab.runtime.real import RUNS, WARM_UPS, RealGpu, real_gpu
+from warplab.runtime.real.card import usable_card
+from warplab.runtime.real.gpu import RUNS, WARM_UPS, RealGpu, real_gpu
 from warplab.runtime.report import LaunchReport
 
 benchmarked = contextvars.ContextVar[list[LaunchReport] | None]("benchmarked", default=None)  # for an autotuner
@@ -29,8 +30,8 @@ def do_bench(original: Callable[..., Any], *arguments: Any, **options: Any) -> A
         times = [seconds]
         if (trials := benchmarked.get()) is not None:
             trials += launches
-    elif not importlib.util.find_spec("torch") and (gpu := real_gpu()):
-        times = _measured(gpu, given["fn"])
+    elif not importlib.util.find_spec("torch") and usable_card():
+        times = _measured(real_gpu(), given["fn"])
     else:
         return original(*arguments, **options)
     return testing._summarize_statistics([1000 * time for time in times], given["quantiles"], given["return_mode"])

@@ -10,7 +10,7 @@ from triton.runtime import driver
 from warplab.frontends.selection import current_device
 from warplab.frontends.triton.compiling import Function
 from warplab.frontends.triton.launching import Launcher
-from warplab.gpu.devices import DEVICES, REGISTERS_PER_SM
+from warplab.gpu.devices import REGISTERS_PER_SM
 from warplab.perf.occupancy import max_threads_per_block
 from warplab.runtime.limits import resources_of
 
@@ -52,7 +52,7 @@ class Driver:
         return True
 
     def get_current_device(self) -> int:
-        return _FIRST_DEVICE + list(DEVICES).index(current_device().name)
+        return _FIRST_DEVICE + current_device().target
 
     def set_current_device(self, _: Any) -> None:
         """`warplab.use` chooses it."""

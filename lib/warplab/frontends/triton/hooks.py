@@ -2,6 +2,7 @@
 
 import functools
 import os
+import subprocess
 import types
 from collections import defaultdict
 from collections.abc import Callable
@@ -18,9 +19,10 @@ from triton.runtime.jit import JITFunction
 from warplab.frontends.imports import when_imported
 from warplab.frontends.numba.session import attached_backend
 from warplab.frontends.numba.tensors import add_tensor_methods
-from warplab.frontends.triton import benchmarks, compile_errors, compiling, tuning
+from warplab.frontends.triton import benchmarks, compile_errors, compiling, native, tuning
 from warplab.frontends.triton.driver import Driver, loading
 from warplab.frontends.triton.session import afresh
+from warplab.runtime.real.card import usable_card
 
 
 def _while_attached(original: Callable[..., Any], hook: Callable[..., Any]) -> Callable[..., Any]:
@@ -50,6 +52,21 @@ def _run(run: Callable[..., Any], kernel: Any, *arguments: Any, **options: Any) 
     except Exception as error:
         compile_errors.explain(error, kernel, arguments, options)
         raise
+
+
+def _naming_obstacles(run: Callable[..., Any]) -> Callable[..., Any]:
+    """On a real GPU, what Triton lacks shows as a failure of its compiler or driver."""
+
+    @functools.wraps(run)
+    def run_natively(*arguments: Any, **options: Any) -> Any:
+        try:
+            return run(*arguments, **options)
+        except (RuntimeError, OSError, ImportError, subprocess.CalledProcessError) as error:
+            for obstacle in native.obstacles(card) if not attached_backend() and (card := usable_card()) else ():
+                error.add_note(obstacle)
+            raise
+
+    return run_natively
 
 
 def _hash(hash_of: Callable[[Any], str], source: Any) -> str:
@@ -100,7 +117,7 @@ def install() -> None:
     when_imported("triton.runtime.interpreter", _refuse_device_arrays)
     when_imported("torch", _answer_for_torch)
     DriverConfig.active = property(_while_attached(DriverConfig.active.fget, lambda *_: Driver()))
-    JITFunction.run = _while_attached(JITFunction.run, _run)
+    JITFunction.run = _naming_obstacles(_while_attached(JITFunction.run, _run))
     Autotuner.run = tuning.keeping_devices_apart(_while_attached(Autotuner.run, tuning.run))
     ASTSource.hash = _while_attached(ASTSource.hash, _hash)
     CUDABackend.make_cubin = _while_attached(CUDABackend.make_cubin, compiling.make_cubin)

@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
+Choices = dict[tuple[Any, str], Any]  # the configuration that each autotuner ran, by the shapes of its arguments
+
 
 class Afresh:
     def __init__(self, inspect_kernel: Callable[[Any], None]) -> None:
@@ -12,6 +14,7 @@ class Afresh:
         self.has_tuned = False
         self.settled = False  # from then on, an autotuner that has a winner keeps it at every shape
         self.stages: dict[str, Mapping[str, Any]] = {}  # what each stage of the compiler made, by the final PTX
+        self.choices = Choices()  # a recording that is given those of another repeats them
         self.undo = ExitStack()
         self._borrowed: dict[int, Any] = {}
 

@@ -59,15 +59,23 @@ def _keep_the_winner(tuner: Any, arguments: tuple[Any, ...], options: dict[str, 
     tuner.configs = [tuner.winner] if tuner.winner in allowed else list(allowed)[:1]
 
 
+def _shapes(arguments: tuple[Any, ...], options: dict[str, Any]) -> str:
+    values = (value for value in (*arguments, *options.values()) if not callable(value))
+    return repr([(getattr(value, "shape", value), getattr(value, "dtype", None)) for value in values])
+
+
 def run(run_tuner: Callable[..., Any], tuner: Any, *arguments: Any, **options: Any) -> Any:
     recording, trials = afresh.get(), list[LaunchReport]()
     if recording:
         recording.borrow(tuner, cache={}, winner=None)
+        call = tuner, _shapes(arguments, options)
     token = benchmarked.set(trials)
     try:
         # A choice on disk is a real GPU's, and ours must not become one.
         with patched([(tuner, "cache_results", False), (tuner, "configs", tuner.configs)]):
-            if recording and recording.settled and tuner.winner:
+            if recording and call in recording.choices:
+                tuner.configs = [recording.choices[call]]
+            elif recording and recording.settled and tuner.winner:
                 _keep_the_winner(tuner, arguments, options)
             result = run_tuner(tuner, *arguments, **options)
     finally:
@@ -75,7 +83,7 @@ def run(run_tuner: Callable[..., Any], tuner: Any, *arguments: Any, **options: A
     mistake = _unguarded_accumulation(tuner, trials)
     if recording:
         recording.has_tuned |= bool(trials)
-        tuner.winner = tuner.winner or tuner.best_config
+        tuner.winner, recording.choices[call] = tuner.winner or tuner.best_config, tuner.best_config
         if mistake:  # the plan holds only the winner's run, so its replay would hide this
             raise KernelError([mistake])
     elif mistake:

@@ -75,8 +75,11 @@ class Program:
 
 @kernel_cache
 def link(texts: tuple[str, ...]) -> Module:
-    module = link_modules([*texts, BUILTINS])
-    if module.target > NEWEST_TARGET:
+    return link_modules([*texts, BUILTINS])
+
+
+def link_to_run(texts: tuple[str, ...]) -> Module:
+    if (module := link(texts)).target > NEWEST_TARGET:
         raise UnsupportedPtx(f"PTX for sm_{module.target}; the newest target it runs is sm_{NEWEST_TARGET}", 1)
     return module
 
@@ -149,7 +152,7 @@ def _build_registers(encoder: Encoder, variables: set[str]) -> tuple[np.ndarray,
 
 @kernel_cache
 def load_program(texts: tuple[str, ...], entry: str) -> Program:
-    module = extract_kernel(link(texts), entry)
+    module = extract_kernel(link_to_run(texts), entry)
     kernel, flat = module.functions[entry], flatten_calls(module, pointed_to_functions(link(texts)))
     if flat.stack_bytes > MAX_STACK_BYTES:
         raise PtxError(f"each thread needs {flat.stack_bytes:,} bytes of local memory; CUDA allows 512 KiB", 1)

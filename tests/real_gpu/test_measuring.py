@@ -1,11 +1,14 @@
-"""The path to a real GPU, against a fake driver. With --hardware, the last test uses the real one."""
+"""Checks, profiles and calibration beside a real GPU, against a fake driver."""
 
 import dataclasses
 import json
+import re
 import sys
 
 import numpy as np
 import pytest
+import triton
+import triton.language as tl
 from numba import cuda
 from numba.cuda.cudadrv import driver as numbas_driver
 from triton.testing import do_bench
@@ -13,8 +16,8 @@ from typer.testing import CliRunner
 
 import on_hardware
 import warplab
-from fake_driver import plugged_in
-from support import NAIVE, RACY, TILED, define
+from fakes.in_process import look_again, plugged_in
+from support import NAIVE, RACY, TILED, define, ptx_kernel
 from warplab.cli import app
 from warplab.exercises import measuring
 from warplab.exercises.answers import record_answer
@@ -24,7 +27,10 @@ from warplab.frontends import modules
 from warplab.frontends.numba.session import attached_backend
 from warplab.gpu.launch import Pointer
 from warplab.kernels.elementwise import to_fahrenheit
-from warplab.runtime import real
+from warplab.ptx.errors import UnsupportedPtx
+from warplab.runtime.real import calls
+from warplab.runtime.real.card import usable_card
+from warplab.runtime.real.gpu import real_gpu
 from warplab.runtime.virtual import VirtualGpu
 from warplab.views.verdicts import as_text
 
@@ -42,17 +48,32 @@ __global__ void count(int *out) {
 
 
 @pytest.fixture
-def fake(monkeypatch):
-    with plugged_in(monkeypatch) as driver:
+def fake(request):
+    with plugged_in(getattr(request, "param", "t4")) as driver:
         warplab.use()
+        driver.calls.clear(), driver.loaded.clear()
         yield driver
 
 
-def test_use_leaves_the_driver_alone(fake):
+def on(*cards):
+    return pytest.mark.parametrize("fake", cards, indirect=True)
+
+
+def targets(fake):
+    """Of the PTX that the GPU was given."""
+    return {re.search(r"\.target sm_(\w+)", texts[0])[1] for texts in fake.loaded}
+
+
+def test_use_tries_a_kernel_and_leaves_nothing_behind(fake):
     assert "this computer's Fake Tesla T4" in warplab.use()
     assert attached_backend() is None
-    assert "cuMemcpyHtoD" not in vars(numbas_driver.driver)
-    assert set(fake.calls).isdisjoint({"cuMemAlloc", "cuModuleLoadData"})
+    assert (fake.calls.count("cuLaunchKernel"), fake.modules, fake.gpu.memory.used) == (1, {}, 0)
+
+
+def test_without_checks_nothing_in_numba_is_changed(fake):
+    assert "cuMemcpyDtoH" in vars(numbas_driver.driver)
+    warplab.use(checks=False)
+    assert "cuMemcpyDtoH" not in vars(numbas_driver.driver)
 
 
 def test_a_profile_is_measured_beside_the_model(fake):
@@ -66,7 +87,7 @@ def test_a_profile_is_measured_beside_the_model(fake):
 def test_each_run_follows_a_flush_and_has_only_the_plan_between_its_events(fake):
     warplab.profile(to_fahrenheit, X, X.copy())
     calls = " ".join(name for name in fake.calls if name not in ("cuEventCreate", "cuEventDestroy"))
-    assert calls.count("cuMemsetD8 cuEventRecord cuLaunchKernel cuEventRecord cuEventSynchronize") == 13
+    assert calls.count("cuMemsetD8 cuEventRecord cuLaunchKernel cuEventRecord cuEventQuery") == 13
 
 
 def test_every_run_starts_from_the_same_arrays_and_variables(fake):
@@ -107,7 +128,7 @@ def test_a_virtual_device_by_name_keeps_off_the_hardware(fake):
 
 def test_wrong_results_on_the_hardware_are_told_and_give_no_time(fake, monkeypatch, tmp_path):
     monkeypatch.setitem(EXERCISES, "matmul", QUICK)
-    monkeypatch.setattr(fake, "_cuLaunchKernel", lambda *_: None)
+    monkeypatch.setattr(fake, "cuLaunchKernel", lambda *_: None)
     verdict = warplab.check(define(NAIVE, tmp_path, "matmul"))
     profile = warplab.profile(to_fahrenheit, X, X.copy())
     assert verdict.measured_seconds is profile.measured_seconds is None
@@ -116,10 +137,102 @@ def test_wrong_results_on_the_hardware_are_told_and_give_no_time(fake, monkeypat
 
 
 def test_what_the_gpu_cannot_run_is_skipped_with_a_note(fake):
-    assert "are for sm_80, and it is an sm_75" in repr(warplab.profile(to_fahrenheit, X, X.copy(), device="a100"))
+    warplab.use("a100")
+    total = ptx_kernel("redux.sync.add.u32 %r0, %t, -1;", target=80)
+    warplab.use()
+    assert "are for sm_80, and it is an sm_75" in repr(warplab.profile(total[1, 32], X, device="a100"))
     fake.refusals["cuModuleLoadData"] = "INVALID_IMAGE"
     assert "cuModuleLoadData gave CUDA_ERROR_INVALID_IMAGE" in repr(warplab.profile(to_fahrenheit, X, X.copy()))
     assert fake.gpu.memory.used == 0
+
+
+@pytest.mark.parametrize(("fake", "target"), [("a100", "80"), ("h100", "90a"), ("rtx5090", "120a")], indirect=["fake"])
+def test_a_profile_times_the_build_for_the_card(fake, target, capsys):
+    def loud(x, out):
+        print("once")
+        to_fahrenheit(x, out)
+
+    profile = warplab.profile(loud, X, X.copy())
+    assert targets(fake) == {target.removesuffix("a")}
+    assert profile.measured_seconds
+    assert "on a virtual Tesla T4" in repr(profile)
+    assert f"Measured on this computer's Fake {fake.card.title}: " in repr(profile)
+    assert capsys.readouterr().out == "once\n"
+    fake.loaded.clear()
+    assert warplab.profile(warplab.cuda_c(COUNTER)["count"][1, 1, 0, 52_004], np.zeros(1, np.int32)).measured_seconds
+    assert targets(fake) == {target}
+
+
+@triton.autotune([triton.Config({"BLOCK": 32}), triton.Config({"BLOCK": 1024})], key=["n"])
+@triton.jit
+def mark_with_block(out, n, BLOCK: tl.constexpr):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(out + at, BLOCK, at < n)
+
+
+@on("h100")
+def test_tritons_build_for_the_card_keeps_the_configuration_that_was_modelled(fake):
+    def launch(out):
+        mark_with_block[lambda meta: (triton.cdiv(out.size, meta["BLOCK"]),)](out, out.size)
+
+    assert warplab.profile(launch, X).measured_seconds  # so both runs wrote the same BLOCK
+    assert targets(fake) == {"90a"}
+
+
+@on("a100")
+def test_a_time_of_another_devices_build_says_so(fake, tmp_path, monkeypatch):
+    monkeypatch.setitem(EXERCISES, "matmul", QUICK)
+    monkeypatch.setattr(measuring, "RUNS", 1)
+    verdict = warplab.check(define(TILED, tmp_path, "matmul"))
+    assert "Measured on this computer's Fake A100, as compiled for the Tesla T4" in as_text(verdict)
+
+
+@on("a100", "h100")
+def test_what_a_t4_lacks_is_profiled_on_a_newer_device(fake):
+    source = "__global__ void k(int *x) { x[threadIdx.x] = __reduce_add_sync(~0u, x[threadIdx.x]); }"
+    launch, x = warplab.cuda_c(source)["k"][1, 32], np.ones(32, np.int32)
+    assert "on a virtual A100" in repr(profile := warplab.profile(launch, x))
+    assert profile.measured_seconds
+    assert "does not compile" in warplab.profile(launch, x, device="t4").problem
+
+
+HOPPER = """
+__global__ void __cluster_dims__(2, 1, 1) k(const void *map, int n) {
+    __shared__ unsigned long long barrier;
+    unsigned at = __cvta_generic_to_shared(&barrier);
+    asm volatile("wgmma.fence.sync.aligned;");
+    asm volatile("cp.async.bulk.tensor.1d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2}], [%0];"
+        :: "r"(at), "l"(map), "r"(n));
+}"""
+
+
+@on("h100")
+def test_a_plain_launch_may_use_all_that_the_card_has(fake, monkeypatch):
+    monkeypatch.setattr(fake, "cuFuncGetAttribute", lambda *_: 8)
+    monkeypatch.setattr(fake, "cuLaunchKernel", lambda *_: None)  # the virtual GPU behind it is no Hopper
+    module = warplab.cuda_c(HOPPER)
+    module["k"][2, 128](None, 3)
+    warplab.ptx(module.ptx)["k"][2, 128](None, 3)
+    assert (fake.calls.count("cuLaunchKernel"), targets(fake)) == (2, {"90a"})
+    warplab.use("a100")
+    with pytest.raises(UnsupportedPtx):
+        warplab.ptx(fake.loaded[0][0])
+
+
+def test_only_the_kernel_that_waits_for_its_grid_is_launched_cooperatively(fake):
+    module = warplab.cuda_c("""#include <cooperative_groups.h>
+        __global__ void waits(int *x) { cooperative_groups::this_grid().sync(); x[blockIdx.x] = 1; }
+        __global__ void plain(int *x) { x[blockIdx.x] = 1; }""")
+    for name, call in (("plain", "cuLaunchKernel"), ("waits", "cuLaunchCooperativeKernel")):
+        assert warplab.profile(module[name][2, 1], np.zeros(2, np.int32)).measured_seconds
+        assert fake.calls.count(call) == 13
+
+    @cuda.jit
+    def in_numba(x):
+        cuda.cg.this_grid().sync()
+        x[cuda.grid(1)] = 1
+
+    assert warplab.profile(in_numba[2, 1], np.zeros(2, np.int32)).measured_seconds
 
 
 def test_linked_ptx_reaches_the_hardware(fake):
@@ -134,7 +247,7 @@ def test_linked_ptx_reaches_the_hardware(fake):
 
 
 def test_cuda_c_launches_natively(fake, monkeypatch):
-    gpu = real.real_gpu()
+    gpu = real_gpu()
     gpu.fill(address := gpu.allocate(4), 0, 4)
     monkeypatch.setattr(modules, "_argument", lambda *_: Pointer(address))  # Numba's arrays need a real libcuda
     count = warplab.cuda_c(COUNTER)["count"]
@@ -147,7 +260,7 @@ def test_cuda_c_launches_natively(fake, monkeypatch):
 def test_measured_marks_are_ratios_to_the_reference_on_the_same_gpu(source, score, fake, tmp_path, monkeypatch):
     monkeypatch.setattr(measuring, "RUNS", 1)
     submission = record_answer(QUICK, define(source, tmp_path, "matmul"))
-    verdict = judge(QUICK, submission, hardware=Hardware(real.real_gpu(), marks_speed=True))
+    verdict = judge(QUICK, submission, hardware=Hardware(usable_card(), marks_speed=True))
     assert verdict.score == score
     assert "needs a measured" in as_text(verdict)
     assert fake.calls.count("cuModuleLoadData") == 2
@@ -155,10 +268,18 @@ def test_measured_marks_are_ratios_to_the_reference_on_the_same_gpu(source, scor
 
 def test_with_no_torch_do_bench_still_measures(fake, monkeypatch):
     monkeypatch.setitem(sys.modules, "torch", None)  # the full tests install it
-    gpu = real.real_gpu()
+    gpu = real_gpu()
     address = gpu.allocate(10**6)
     times = do_bench(lambda: gpu.fill(address, 0, 10**6), return_mode="all")
     assert times == pytest.approx([1000 * 10**6 / fake.gpu.device.dram_bytes_per_second] * 11)
+
+
+def test_do_bench_gives_up_on_a_kernel_that_hangs(fake, monkeypatch):
+    monkeypatch.setitem(sys.modules, "torch", None)
+    monkeypatch.setattr(calls, "WAIT_SECONDS", 0.1)
+    kernel = warplab.cuda_c("__global__ void hangs_on_hardware() {}")["hangs_on_hardware"]
+    with pytest.raises(calls.Hung, match=r"(?s)has not finished in 0\.1 seconds.*restart"):
+        do_bench(kernel[1, 1])
 
 
 def test_calibrate(fake, tmp_path, monkeypatch):
@@ -169,11 +290,23 @@ def test_calibrate(fake, tmp_path, monkeypatch):
     assert [row["kernel"] for row in report["kernels"]] == ["layout.from_fields", "layout.from_records"]
     assert [row["modelled_seconds"] / row["measured_seconds"] for row in report["kernels"]] == pytest.approx([0.5] * 2)
     assert "mean error is 50.0%" in result.output
+    assert report["same_card"]
+    assert "Warning" not in result.output
+
+
+@pytest.mark.parametrize(("fake", "device"), [("h100", "a100"), ("rtx5090", "l4")], indirect=["fake"])
+def test_calibrating_on_a_card_with_no_model_warns(fake, device, tmp_path, monkeypatch):
+    monkeypatch.setattr(measuring, "RUNS", 1)
+    result = CliRunner().invoke(app, ["calibrate", "layout", "--report", str(tmp_path / "c.json")])
+    report = json.loads((tmp_path / "c.json").read_text())
+    assert (report["device"], report["same_card"]) == (device, False)
+    assert f"is not a model of the Fake {fake.card.title}" in result.stderr
+    assert "mean error" not in result.output
 
 
 def test_with_no_gpu_calibrate_says_so(fake, tmp_path):
     fake.refusals["cuInit"] = "NO_DEVICE"
-    real.has_real_gpu.cache_clear(), real.real_gpu.cache_clear()
+    look_again()
     result = CliRunner().invoke(app, ["calibrate", "--report", str(tmp_path / "c.json")])
     assert (result.exit_code, "no NVIDIA GPU" in result.output) == (1, True)
 
@@ -184,16 +317,6 @@ def test_the_hardware_option_notices_a_gpu_that_disagrees(fake, monkeypatch):
     x, out = cuda.to_device(X), cuda.device_array_like(X)
     to_fahrenheit(x[8:], out[8:])
     assert fake.calls.count("cuLaunchKernel") == 1
-    monkeypatch.setattr(fake, "_cuLaunchKernel", lambda *_: None)
+    monkeypatch.setattr(fake, "cuLaunchKernel", lambda *_: None)
     with pytest.raises(AssertionError, match="other results"):
         to_fahrenheit(x, out)
-
-
-@pytest.mark.hardware
-def test_on_the_real_gpu(tmp_path):
-    assert "this computer's" in warplab.use()
-    verdict = warplab.check(define(TILED, tmp_path, "matmul"))
-    assert verdict.measured_seconds, as_text(verdict)
-    out = cuda.to_device(np.zeros(1, np.int32))
-    warplab.cuda_c(COUNTER)["count"][1, 1, 0, 52_004](out)
-    assert out[0] == 1
