@@ -40,7 +40,7 @@ RUNTIMES = {
     "gpu": ("3.13", (*BOTH, "numba-cuda[cu13]==0.28.2", "triton==3.6.0")),
     "gpu-2026.07": ("3.12", JULY),
 }
-RENEWED = {"numba-cuda", "cuda-core"}
+RENEWED = {"numba-cuda", "cuda-core", "cuda-pathfinder"}
 ONE_OF_EACH_MODULE = ("01_first_kernel", "01_shared_memory", "01_programs", "06_three_targets", "05_serving")
 
 

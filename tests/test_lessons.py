@@ -14,7 +14,8 @@ import warplab
 from warplab.exercises.catalog import EXERCISES
 from warplab.exercises.exercise import FunctionExercise, KernelExercise
 from warplab.exercises.lessons import index, lesson_named, lessons
-from warplab_grader.notebooks import master_notebook, student_text
+from warplab_grader.master_copy import master_notebook
+from warplab_grader.notebooks import student_text
 
 RUN_BY_DEFAULT = (
     "01_execution_model/01_first_kernel",

@@ -25,7 +25,7 @@ from warplab.exercises import private
 from warplab.exercises.lessons import lessons
 from warplab.exercises.private import PrivateFile
 from warplab_grader import configure, handouts
-from warplab_grader.notebooks import master_notebook
+from warplab_grader.master_copy import master_notebook
 from warplab_grader.settings import (
     SETTINGS_FILE,
     SETTINGS_VERSION,

@@ -11,7 +11,7 @@ from warplab.exercises.lessons import Cell
 from warplab.exercises.private import BadExercise, PrivateFile
 from warplab.exercises.speed import reference_seconds
 from warplab.views.verdicts import as_text
-from warplab_grader.notebooks import notebook_of
+from warplab_grader.master_copy import notebook_of
 
 POINTS = 10
 

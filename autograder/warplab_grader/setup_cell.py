@@ -51,14 +51,17 @@ def _set_up() -> None:
     have = {item.name.lower().replace("_", "-"): item.version for item in importlib.metadata.distributions()}
     names = ("anywidget", "jupytext", "matplotlib", "msgspec", "pandas", "pygments", "rich")
     wanted = _lacking({name: name for name in names} | _extras)
-    if not (0, 28, 2) <= tuple(map(int, re.findall(r"\d+", have.get("numba-cuda", "0")))) < (0, 31):
-        if "numba.cuda" in sys.modules or "cuda.core" in sys.modules:
-            sys.exit("Numba was imported too early. Choose Runtime, Restart session, and run this cell first.")
+    version = {name: tuple(map(int, re.findall(r"\d+", text))) for name, text in have.items()}
+    if version.get("cuda-pathfinder", (9,)) < (1, 8, 1):  # older ones cannot find the assembler
+        wanted += ["cuda-pathfinder>=1.8.1"]
+    if not (0, 28, 2) <= version.get("numba-cuda", ()) < (0, 31):
         if have.pop("numba-cuda", None):  # an older GPU runtime, whose compilers and bindings will do
             wanted += ["numba-cuda>=0.28.2,<0.31", "cuda-core<1.3"]
         else:
             wanted += ["numba-cuda[cu12]>=0.28.2,<0.31", "numba<0.69", "numpy<2.5"]
-    elif "nvidia-cuda-nvrtc" in have and "nvidia-cuda-nvcc" not in have:  # CUDA 13 keeps its assembler apart
+    if "cuda" in " ".join(wanted) and {"numba.cuda", "cuda.pathfinder"} & set(sys.modules):
+        sys.exit("Numba or torch was imported too early. Choose Runtime, Restart session, and run this cell first.")
+    if "nvidia-cuda-nvrtc" in have and "nvidia-cuda-nvcc" not in have:  # CUDA 13 keeps its assembler apart
         _install("--no-deps", f"nvidia-cuda-nvcc=={have['nvidia-cuda-nvrtc'].rpartition('.')[0]}.*")
     # Changing any of these would need a restart, or break the runtime.
     kept = [f"{name}=={have[name]}" for name in ("numpy", "numba", "numba-cuda", "triton") if name in have]

@@ -12,24 +12,30 @@ _INSTEAD = {
     "darwin": "On macOS, use Colab, or Linux in a container or a virtual machine.",
     "win32": "On Windows, run `wsl --install` and work inside WSL 2, or use Colab.",
 }
+# pip does not see to these where warplab is installed with --no-deps, as on Colab.
+_OLDEST = {"numba-cuda": "0.28.2", "cuda-pathfinder": "1.8.1"}
+_RENEWAL = "pip install 'numba-cuda>=0.28.2,<0.31' 'cuda-pathfinder>=1.8.1' 'cuda-core<1.3'"
+
+
+def _numbers(version: str) -> list[int]:
+    return list(map(int, re.findall(r"\d+", version)))
 
 
 @functools.cache
-def _old_numba_cuda() -> str | None:
-    """pip does not see to this where warplab is installed with --no-deps, as on Colab."""
-    version = installed_versions(["numba-cuda"]).get("numba-cuda")
-    if version and tuple(map(int, re.findall(r"\d+", version))) < (0, 28, 2):
-        return (
-            f"warplab needs numba-cuda 0.28.2 or newer, and this is {version}. Run this, and then restart Python "
-            "(on Colab: Runtime, Restart session): pip install 'numba-cuda>=0.28.2,<0.31' 'cuda-core<1.3'"
-        )
+def _too_old() -> str | None:
+    for name, version in installed_versions(_OLDEST).items():
+        if _numbers(version) < _numbers(_OLDEST[name]):
+            return (
+                f"warplab needs {name} {_OLDEST[name]} or newer, and this is {version}. Run this, and then restart "
+                f"Python (on Colab: Runtime, Restart session): {_RENEWAL}"
+            )
     return None
 
 
 def why_not_here() -> str | None:
     if sys.platform != "linux":
         return f"warplab needs Linux. {_INSTEAD.get(sys.platform, 'Use Colab.')}"
-    return _old_numba_cuda()
+    return _too_old()
 
 
 def cache_folder() -> Path:

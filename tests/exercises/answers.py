@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from warplab.exercises.lessons import lesson_named
 from warplab.views.magics import run_cuda_cell, run_mlir_cell
-from warplab_grader.notebooks import master_notebook, student_notebook
+from warplab_grader.master_copy import master_notebook
 
 
 @dataclass(frozen=True)
@@ -59,6 +59,8 @@ def solution_cells(exercise):
 
 
 def blank_cells(exercise):
+    from warplab_grader.notebooks import student_notebook  # needs nbgrader, which a machine with a GPU may lack
+
     return _answer_cells(exercise, student_notebook)
 
 

@@ -10,7 +10,8 @@ from warplab.exercises import lessons
 from warplab.exercises.answers import record_answer
 from warplab.exercises.catalog import EXERCISES
 from warplab.exercises.judge import judge
-from warplab_grader.notebooks import master_notebook, student_notebook
+from warplab_grader.master_copy import master_notebook
+from warplab_grader.notebooks import student_notebook
 
 SOURCE = """\
 # %%

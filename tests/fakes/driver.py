@@ -359,9 +359,8 @@ class FakeDriver:
         elif "hangs_on_hardware" in code.entry or self.is_hung:
             self.is_hung = True
         else:
-            self.gpu.estimate = (
-                bool(_SAMPLED.match(code.entry)) or geometry.blocks * geometry.threads > _MOST_THREADS_RUN
-            )
+            is_large = geometry.blocks * geometry.threads > _MOST_THREADS_RUN
+            self.gpu.estimate = is_large or bool(_SAMPLED.match(code.entry))
             self.gpu.launch(Launch(code, module, geometry, values), stream)
 
     @api("qiiiiiiiqqq")

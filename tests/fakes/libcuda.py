@@ -12,6 +12,7 @@ from pathlib import Path
 
 from cuda.bindings import driver
 
+from fakes import tools
 from fakes.driver import SIGNATURES, FakeDriver, image_size
 
 _ARGUMENTS = 11
@@ -58,7 +59,8 @@ def environment(folder, card="t4", version=13000):
         source += "".join(f"CALL({name}{end}, {name})\n" for name in sorted(calls) for end in ("", "_v2"))
         flags = ["-Wall", "-Wextra", "-Werror", "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1"]
         subprocess.run(["gcc", *flags, "-x", "c", "-", "-o", library], input=source, text=True, check=True)
-    paths = {"LD_LIBRARY_PATH": folder, "PYTHONPATH": Path(__file__).parents[1]}
+        tools.install(folder)
+    paths = {"LD_LIBRARY_PATH": folder, "PATH": folder, "PYTHONPATH": Path(__file__).parents[1]}
     return {
         **{name: os.pathsep.join(filter(None, [str(path), os.environ.get(name)])) for name, path in paths.items()},
         "TRITON_LIBCUDA_PATH": str(folder),
@@ -70,6 +72,14 @@ def environment(folder, card="t4", version=13000):
 
 
 class _Blocking(FakeDriver):
+    def _note_faults(self, report):
+        tools.watch(report)
+        super()._note_faults(report)
+
+    def _launch(self, *arguments):
+        self.gpu.checks = tools.is_sanitizing()
+        super()._launch(*arguments)
+
     def _wait(self):
         while self.is_hung:
             time.sleep(1)

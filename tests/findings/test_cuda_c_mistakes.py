@@ -102,9 +102,8 @@ CASES = {
 
 def launch(name, faulty):
     headers = "#include <cuda/atomic>" if "cuda::" in CASES[name][2] else ""
-    source = (
-        f"#define FAULTY {faulty}\n{headers}\n__global__ void k(float *x) {{ int t = threadIdx.x;\n{CASES[name][2]}\n}}"
-    )
+    kernel = f"__global__ void k(float *x) {{ int t = threadIdx.x;\n{CASES[name][2]}\n}}"
+    source = f"#define FAULTY {faulty:d}\n{headers}\n{kernel}"
     return source, findings_of(warplab.cuda_c(source)["k"][1, 64, 0, 256], np.zeros(64, np.float32))
 
 

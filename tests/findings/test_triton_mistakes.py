@@ -1,6 +1,8 @@
 """Each faulty Triton kernel has a correct twin, and no message speaks of what Triton hides."""
 
 import re
+import tempfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,7 +17,7 @@ HEAD = "import triton\nimport triton.language as tl\n\n@triton.jit\ndef kernel(x
 AT = "at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)"
 
 # The kind, the body, and the edit that mends it.
-MISTAKES = {
+CASES = {
     "unmasked load": (
         "out_of_bounds",
         "v = tl.load(x + at)  # here\ntl.store(out + at, v, at < n)",
@@ -59,15 +61,20 @@ def findings(source, folder):
     return findings_of(lambda x: kernel[(3,)](x, cuda.device_array(150, np.float32), 150, 64), x)
 
 
-@pytest.mark.parametrize("name", MISTAKES)
-def test_a_mistake_is_found_on_its_lines_and_its_twin_is_silent(name, tmp_path):
-    kind, body, mending = MISTAKES[name]
-    (found,) = findings(source := source_of(body), tmp_path)
-    assert (found.kind, found.lines) == (kind, marked_lines(source))
+def launch(name, faulty):
+    _, body, mending = CASES[name]
+    with tempfile.TemporaryDirectory() as folder:
+        return (source := source_of(body if faulty else body.replace(*mending))), findings(source, Path(folder))
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_mistake_is_found_on_its_lines_and_its_twin_is_silent(name):
+    source, (found,) = launch(name, faulty=True)
+    assert (found.kind, found.lines) == (CASES[name][0], marked_lines(source))
     assert all(step.source.endswith("# here") for step in found.steps)
     assert len(rows := found.message.splitlines()) == len(set(rows))
     assert not re.search(r"thread \(?\d|block \(?\d|%r|cuda\.|shared", found.message)
-    assert findings(source_of(body.replace(*mending)), tmp_path) == []
+    assert launch(name, faulty=False)[1] == []
 
 
 @pytest.mark.parametrize("device", ["t4", "a100"])
@@ -120,7 +127,7 @@ def fill(out, n, BLOCK: tl.constexpr):
 
 
 @pytest.mark.parametrize(
-    ("launch", "words"),
+    ("call", "words"),
     [
         (lambda out: fill[4](out, 1, 32), r"write fill\[\(4,\)\]"),
         (lambda out: fill[(4 / 2,)](out, 1, 32), "triton.cdiv"),
@@ -129,5 +136,5 @@ def fill(out, n, BLOCK: tl.constexpr):
         (lambda out: fill[(1,)](out, 1), "fill missing 1 required .*'BLOCK'"),
     ],
 )
-def test_a_wrong_launch_is_explained(launch, words):
-    assert re.search(words, warplab.profile(launch, np.zeros(32)).problem)
+def test_a_wrong_launch_is_explained(call, words):
+    assert re.search(words, warplab.profile(call, np.zeros(32)).problem)

@@ -1,5 +1,6 @@
 """cp.async: a load and a store, after which `core.copies` holds the bytes back until they are waited for."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 from warplab.gpu.codegen.opcode import Opcode
@@ -70,7 +71,13 @@ def _start_copy(encoder: Encoder, instruction: Instruction, opcode: Opcode) -> N
     encoder.step(instruction.helper(instruction.opcode), copies.start_copy)
 
 
-@decoder("cp")
+def _forms() -> Iterator[str]:
+    for level, size in (("ca", 4), ("ca", 8), ("ca", 16), ("cg", 16)):
+        for last in ("", ", <pred", *(f", {wanted}" for wanted in (0, 1, size - 1))):
+            yield f"cp.async.{level}.shared.global [&shared:b32], [&global:b32], {size}{last}; cp.async.wait_all"
+
+
+@decoder("cp", forms=_forms)
 def copy(encoder: Encoder, instruction: Instruction, opcode: Opcode) -> None:
     opcode.require("async")
     encoder.copies_asynchronously = True

@@ -1,7 +1,8 @@
 """atom and red. The lanes take their turns in order."""
 
+import itertools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from warplab.gpu.addresses import SHARED
 from warplab.gpu.codegen.lanes import Lanes
@@ -16,6 +17,7 @@ from warplab.gpu.loading.registry import BITS, FLOATS, HALVES, INTEGERS, decoder
 from warplab.ptx.syntax import Instruction, Symbol, Vector
 from warplab.ptx.types import F32
 
+_TYPES = (*BITS, *INTEGERS, *FLOATS, *HALVES)
 _UPDATES: dict[str, Callable[..., Lanes]] = {
     "add": operator.add,
     "and": operator.and_,
@@ -48,7 +50,14 @@ def _write_atomic(op: Operation) -> None:
         op.write(0, [old])
 
 
-@decoder("atom red", (*BITS, *INTEGERS, *FLOATS, *HALVES))
+def _forms() -> Iterator[str]:
+    for space, update, type_ in itertools.product(("global", "shared"), _UPDATES, _TYPES):
+        opcode = f"{space}.{update}{'.noftz' * (type_ in HALVES)}.{type_}"
+        operands = f"[&{space}:{type_}]" + f", <{type_}" * (1 + (update == "cas"))
+        yield from (f"atom.{opcode} >{type_}, {operands}", f"red.{opcode} {operands}")
+
+
+@decoder("atom red", _TYPES, forms=_forms)
 def atomic(encoder: Encoder, instruction: Instruction, opcode: Opcode) -> None:
     operands = without_cache_policy(instruction, opcode)
     if opcode.name == "red":

@@ -51,7 +51,7 @@ def logical_not(op: Operation, a: Lanes) -> Lanes:
     return a.eq(0).to(a.type)
 
 
-@formula("lop3", ("b32",))
+@formula("lop3", ("b32",), only_forms=lambda: (f"lop3.b32 >b32, <b32, <b32, <b32, {n}" for n in range(0, 256, 15)))
 def lookup_table(op: Operation, a: Lanes, b: Lanes, c: Lanes, table: Lanes) -> Lanes:
     def term(row: int) -> Lanes:
         inputs = (a if row & 4 else ~a) & (b if row & 2 else ~b) & (c if row & 1 else ~c)

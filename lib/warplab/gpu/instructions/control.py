@@ -6,12 +6,12 @@ from warplab.gpu.codegen.opcode import Opcode
 from warplab.gpu.codegen.operation import Operation
 from warplab.gpu.core import layout, steps
 from warplab.gpu.loading.encoder import Encoder
-from warplab.gpu.loading.registry import decoder
+from warplab.gpu.loading.registry import decoder, no_forms
 from warplab.ptx.syntax import Instruction, Number, Symbol, Vector
 from warplab.ptx.types import PRED, S64, U64
 
 
-@decoder("bra")
+@decoder("bra", forms=no_forms)
 def branch(encoder: Encoder, instruction: Instruction, opcode: Opcode) -> None:
     opcode.take("uni")
     polls = instruction.synthetic and opcode.take("polls")
@@ -21,7 +21,7 @@ def branch(encoder: Encoder, instruction: Instruction, opcode: Opcode) -> None:
     encoder.branch(instruction, instruction.operands[0].name, layout.POLLS if polls else 0)
 
 
-@decoder("brx")
+@decoder("brx", forms=no_forms)
 def branch_by_index(encoder: Encoder, instruction: Instruction, opcode: Opcode) -> None:
     if len(instruction.operands) != 2 or not isinstance(instruction.operands[1], Vector):
         raise opcode.bad_operands()
@@ -33,19 +33,19 @@ def branch_by_index(encoder: Encoder, instruction: Instruction, opcode: Opcode) 
     encoder.encode(replace(instruction, opcode="trap", operands=()))
 
 
-@decoder("exit")
+@decoder("exit", forms=no_forms)
 def exit_thread(encoder: Encoder, instruction: Instruction, opcode: Opcode) -> None:
     opcode.finish()
     encoder.step(instruction, steps.exit_lanes)
 
 
-@decoder("trap brkpt")
+@decoder("trap brkpt", forms=no_forms)
 def trap(encoder: Encoder, instruction: Instruction, opcode: Opcode) -> None:
     opcode.finish()
     encoder.step(instruction, steps.call_host)
 
 
-@decoder("nanosleep pmevent")
+@decoder("nanosleep pmevent", forms=no_forms)
 def pause(encoder: Encoder, instruction: Instruction, opcode: Opcode) -> None:
     """These change no value, and a polling loop gives way without being asked."""
 
@@ -74,7 +74,7 @@ def _check_index(encoder: Encoder, instruction: Instruction, opcode: Opcode) -> 
             raise opcode.bad_operands()
 
 
-@decoder("warplab")
+@decoder("warplab", forms=no_forms)
 def builtin(encoder: Encoder, instruction: Instruction, opcode: Opcode) -> None:
     action = opcode.require("index", "jump", "grid_sync", "printf", "assert")
     if action == "index":

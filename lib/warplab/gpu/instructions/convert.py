@@ -54,7 +54,11 @@ def _to_floats(op: Operation, values: list[Lanes], result: Type, mode: str) -> L
     return codes << 13 if result.name == "tf32" else codes.view(result)
 
 
-@formula("cvt", None, _operand_types)
+def _byte_packs() -> list[str]:
+    return [f"cvt.pack.sat.{byte}.s32.b32 >b32, <s32, <s32, <b32" for byte in ("u8", "s8")]
+
+
+@formula("cvt", None, _operand_types, more_forms=_byte_packs)
 def convert(op: Operation, a: Lanes, b: Lanes | None = None, c: Lanes | None = None) -> Lanes:
     result = op.types[0]
     if op.take("pack") and op.require("sat") and b is not None:

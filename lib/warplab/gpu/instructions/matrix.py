@@ -3,6 +3,7 @@
 In every fragment, lane // 4 picks a row (or a column of B) and lane % 4 a place along it.
 """
 
+import itertools
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -17,7 +18,7 @@ from warplab.gpu.instructions.integer import clamp
 from warplab.gpu.instructions.move import take_space
 from warplab.gpu.instructions.warp import add_meeting
 from warplab.gpu.loading.encoder import Encoder
-from warplab.gpu.loading.registry import any_origin, decoder
+from warplab.gpu.loading.registry import any_origin, decoder, vector
 from warplab.ptx.syntax import Instruction, Number, Symbol, Vector
 from warplab.ptx.types import F32, F64, PRED, S32, S64, U16, U32, Type
 
@@ -32,6 +33,7 @@ _PRODUCTS = {
     **dict.fromkeys(("s8", "u8"), (("m8n8k16", "m16n8k16", "m16n8k32"), ("s32",))),
     **dict.fromkeys(("e4m3", "e5m2"), (("m16n8k32",), ("f32",))),
 }
+_IN_A_REGISTER = {"f16": "f16x2", "bf16": "bf16x2", **dict.fromkeys(("s8", "u8", "e4m3", "e5m2"), "b32")}
 
 
 class _Product:
@@ -115,7 +117,18 @@ def _converge(encoder: Encoder, instruction: Instruction) -> None:
     add_meeting(encoder, instruction.helper(instruction.opcode), Number(ALL_LANES), flags=ALIGNED)
 
 
-@decoder("mma")
+def _products() -> Iterator[str]:
+    for (a, kind), (b, other) in itertools.product(_PRODUCTS.items(), repeat=2):
+        for shape, total, extra in itertools.product(*kind, ("", ".satfinite")) if kind == other else ():
+            opcode = f"mma.sync.aligned.{shape}.row.col{extra}.{total}.{a}.{b}.{total}"
+            product, word = _Product(Opcode(opcode, 0)), _IN_A_REGISTER.get
+            sums = product.row_groups * (1 if total == "f16" else 2)
+            d, c = (vector(mark + word(total, total), sums) for mark in "><")
+            left = vector(f"<{word(a, a)}", product.b_registers * product.row_groups)
+            yield f"{opcode} {d}, {left}, {vector(f'<{word(b, b)}', product.b_registers)}, {c}"
+
+
+@decoder("mma", forms=_products)
 def multiply_accumulate(encoder: Encoder, instruction: Instruction, opcode: Opcode) -> None:
     _Product(opcode)
     if len(instruction.operands) != 4:
@@ -165,7 +178,13 @@ def _unset_if_source_is(op: Operation) -> None:
     op.set_origins(0, origins)
 
 
-@decoder("ldmatrix movmatrix", ("b16",))
+def _loads_and_moves() -> Iterator[str]:
+    yield "movmatrix.sync.aligned.m8n8.trans.b16 >b32, <b32"
+    for count, turn in itertools.product((1, 2, 4), ("", ".trans")):
+        yield f"ldmatrix.sync.aligned.m8n8.x{count}{turn}.shared.b16 {vector('>b32', count)}, [&shared:b32]"
+
+
+@decoder("ldmatrix movmatrix", ("b16",), forms=_loads_and_moves)
 def load_or_move(encoder: Encoder, instruction: Instruction, opcode: Opcode) -> None:
     for modifier in ("sync", "aligned", "m8n8"):
         opcode.require(modifier)

@@ -1,5 +1,6 @@
 """Loads and stores. `core.access` has checked the bounds by the time these handlers run."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -16,9 +17,9 @@ from warplab.gpu.core.access import access
 from warplab.gpu.core.unset import follow_unset
 from warplab.gpu.instructions.move import take_space
 from warplab.gpu.loading.encoder import Encoder, Parameter
-from warplab.gpu.loading.registry import decoder
+from warplab.gpu.loading.registry import decoder, no_forms, vector
 from warplab.ptx.syntax import Address, Instruction, Number, Operand, Register, Symbol, Vector
-from warplab.ptx.types import PRED, U64, Type, integer
+from warplab.ptx.types import PRED, TYPES, U64, Type, integer
 
 _EVICTION = ("evict_normal", "evict_unchanged", "evict_first", "evict_last", "no_allocate")
 CACHE_HINTS = (
@@ -160,7 +161,15 @@ def _quietly(instruction: Instruction, opcode: Opcode) -> int:
     return layout.SILENT if instruction.synthetic and "local" in opcode.modifiers else 0
 
 
-@decoder("ld ldu")
+def _forms() -> Iterator[str]:
+    for space, name, count in itertools.product(("global", "shared", "local"), TYPES, (1, 2, 4)):
+        ending, cell = f"{space}{f'.v{count}' * (count > 1)}.{name}", f"[&{space}:{name}]"
+        yield from (f"{load}.{ending} {vector(f'>{name}', count)}, {cell}" for load in ("ld", "ldu"))
+        yield f"ld.{ending} {vector('>b64', count)}, {cell}"
+        yield f"st.{ending} {cell}, {vector(f'<{name}', count)}"
+
+
+@decoder("ld ldu", forms=_forms)
 def load(encoder: Encoder, instruction: Instruction, opcode: Opcode) -> None:
     operands = without_cache_policy(instruction, opcode)
     if len(operands) != 2 or not isinstance(operands[1], Address):
@@ -175,7 +184,7 @@ def load(encoder: Encoder, instruction: Instruction, opcode: Opcode) -> None:
         add_access(encoder, instruction, opcode, address, [target], _write_load, f"ld.{opcode.type.name}", flags)
 
 
-@decoder("st")
+@decoder("st", forms=_forms)
 def store(encoder: Encoder, instruction: Instruction, opcode: Opcode) -> None:
     operands = without_cache_policy(instruction, opcode)
     if len(operands) != 2:
@@ -186,6 +195,6 @@ def store(encoder: Encoder, instruction: Instruction, opcode: Opcode) -> None:
         add_access(encoder, instruction, opcode, operands[0], operands[1:], _write_store, name, flags)
 
 
-@decoder("prefetch prefetchu applypriority")
+@decoder("prefetch prefetchu applypriority", forms=no_forms)
 def cache_hint(encoder: Encoder, instruction: Instruction, opcode: Opcode) -> None:
     """These change no value."""

@@ -1,14 +1,17 @@
 """Moves, packing, and conversions between address spaces."""
 
+import itertools
+from collections.abc import Iterator
+
 from warplab.gpu.addresses import GENERIC_BASE, LARGE_SHIFT, SPACES
 from warplab.gpu.codegen.lanes import Lanes, join
 from warplab.gpu.codegen.opcode import Opcode
 from warplab.gpu.codegen.operation import Operation
 from warplab.gpu.core import steps
 from warplab.gpu.loading.encoder import Encoder
-from warplab.gpu.loading.registry import decoder, formula, unset_if_any_operand_is
+from warplab.gpu.loading.registry import decoder, formula, no_forms, unset_if_any_operand_is, vector
 from warplab.ptx.syntax import Instruction, Number, Symbol
-from warplab.ptx.types import U64, integer
+from warplab.ptx.types import TYPES, U64, integer
 
 _CLOCKS = tuple(map(Symbol, ("%clock", "%clock64", "%globaltimer", "%globaltimer_lo")))
 
@@ -39,7 +42,16 @@ def _each_from_its_own(op: Operation) -> None:
     op.set_origins(0, op.origins(1))
 
 
-@decoder("mov")
+def _moves() -> Iterator[str]:
+    yield from (f"mov.{name} >{name}, <{name}" for name in TYPES)
+    for whole, parts in ((32, 2), (64, 2), (64, 4)):
+        results, operands = (vector(f"{mark}b{whole // parts}", parts) for mark in "><")
+        yield from (f"mov.b{whole} {results}, <b{whole}", f"mov.b{whole} >b{whole}, {operands}")
+    for special in ("laneid", *(f"lanemask_{test}" for test in ("eq", "lt", "le", "gt", "ge"))):
+        yield f"mov.u32 >u32, %{special}"
+
+
+@decoder("mov", forms=_moves)
 def move(encoder: Encoder, instruction: Instruction, opcode: Opcode) -> None:
     if instruction.operands[1:] and instruction.operands[1] in _CLOCKS:
         now = encoder.temporary(U64)
@@ -63,13 +75,21 @@ def _require_space(op: Operation) -> int:
     return SPACES[space]
 
 
-@formula("cvta", ("u64",))
+def _space_tests() -> Iterator[str]:
+    """An address itself differs from one GPU to the next."""
+    for space, asked in itertools.product(("global", "shared", "local"), repeat=2):
+        generic = f"cvta.{space}.u64 %spare, &{space}:b32"
+        yield f"{generic}; isspacep.{asked} >pred, %spare"
+        yield f"{generic}; cvta.to.{space}.u64 %spare, %spare; ld.{space}.b32 >b32, [%spare]"
+
+
+@formula("cvta", ("u64",), only_forms=_space_tests)
 def convert_address(op: Operation, a: Lanes) -> Lanes:
     base = GENERIC_BASE[_require_space(op)]
     return a - base if op.take("to") else a + base
 
 
-@formula("isspacep", None, lambda op: (U64,))
+@formula("isspacep", None, lambda op: (U64,), only_forms=no_forms)  # those of cvta try it
 def is_in_space(op: Operation, a: Lanes) -> Lanes:
     if "const" in op.modifiers:  # constants lie among the allocations, so an address cannot tell
         raise op.unsupported()
@@ -77,6 +97,6 @@ def is_in_space(op: Operation, a: Lanes) -> Lanes:
     return (a >> 32).eq(base >> 32) if base else (a >> LARGE_SHIFT).ne(0)
 
 
-@decoder("createpolicy")
+@decoder("createpolicy", forms=no_forms)
 def create_cache_policy(encoder: Encoder, instruction: Instruction, opcode: Opcode) -> None:
     encoder.encode(instruction.helper("mov.b64", *instruction.operands[:1], Number(0)))

@@ -1,10 +1,13 @@
 """Barriers and fences."""
 
+import itertools
+from collections.abc import Iterator
+
 from warplab.gpu.codegen.opcode import Opcode
 from warplab.gpu.core import layout, steps
 from warplab.gpu.instructions.warp import add_meeting
 from warplab.gpu.loading.encoder import Encoder, fixed_register
-from warplab.gpu.loading.registry import decoder
+from warplab.gpu.loading.registry import decoder, no_forms
 from warplab.ptx.syntax import Instruction, Number
 from warplab.ptx.types import PRED, U32
 
@@ -33,7 +36,13 @@ def _reduce(encoder: Encoder, instruction: Instruction, opcode: Opcode, reductio
         encoder.encode(instruction.helper(f"setp.{'eq' if reduction == 'and' else 'ne'}.u32", result, count, Number(0)))
 
 
-@decoder("bar barrier")
+def _reductions() -> Iterator[str]:
+    for name, vote in itertools.product(("bar", "barrier"), ("<pred", "!<pred")):
+        yield f"{name}.red.popc.u32 >u32, 0, {vote}"
+        yield from (f"{name}.red.{reduction}.pred >pred, 0, {vote}" for reduction in ("and", "or"))
+
+
+@decoder("bar barrier", forms=_reductions)
 def barrier(encoder: Encoder, instruction: Instruction, opcode: Opcode) -> None:
     if opcode.take("warp") and opcode.require("sync"):
         opcode.finish()
@@ -52,7 +61,7 @@ def barrier(encoder: Encoder, instruction: Instruction, opcode: Opcode) -> None:
         _wait(encoder, instruction, opcode, flags | (layout.PASSES if action == "arrive" else 0))
 
 
-@decoder("membar fence")
+@decoder("membar fence", forms=no_forms)
 def fence(encoder: Encoder, instruction: Instruction, opcode: Opcode) -> None:
     order = opcode.take("sc", "acq_rel", *_FENCE_ORDERS) or ""
     flags = _FENCE_ORDERS.get(order, layout.ACQUIRES | layout.RELEASES)

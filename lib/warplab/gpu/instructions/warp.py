@@ -1,8 +1,9 @@
 """Shuffles, votes, matches and reductions within a warp. `core.meetings` brings the lanes together."""
 
 import functools
+import itertools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from warplab.gpu.addresses import OFFSET_BITS, REGION_BITS
@@ -92,7 +93,12 @@ def _unset_if_source_is(op: Operation) -> None:
     op.set_origins(0, [origin.maximum(op.origins(2)[0])])
 
 
-@decoder("shfl", ("b32",))
+def _shuffles() -> Iterator[str]:
+    for mode, control in itertools.product(("up", "down", "bfly", "idx"), ("<b32", "31", "0x181f", "0x1800")):
+        yield f"shfl.sync.{mode}.b32 >b32|>pred, <b32, <b32, {control}, -1"
+
+
+@decoder("shfl", ("b32",), forms=_shuffles)
 def shuffle(encoder: Encoder, instruction: Instruction, opcode: Opcode) -> None:
     if len(instruction.operands) != 5:
         raise opcode.unsupported() if "sync" not in opcode.modifiers else opcode.bad_operands()
@@ -141,9 +147,19 @@ def _write_collective(op: Operation) -> None:
     op.write(0, results)
 
 
-@decoder("vote", ("pred", "b32"))
-@decoder("match", ("b32", "b64"))
-@decoder("redux", ("b32", "u32", "s32"))
+def _collectives() -> Iterator[str]:
+    for vote in ("<pred", "!<pred"):
+        yield f"vote.sync.ballot.b32 >b32, {vote}, -1"
+        yield from (f"vote.sync.{mode}.pred >pred, {vote}, -1" for mode in ("all", "any", "uni"))
+    for name in ("b32", "b64"):
+        yield from (f"match.any.sync.{name} >b32, <{name}, -1", f"match.all.sync.{name} >b32|>pred, <{name}, -1")
+    for reduction, name in itertools.product(_REDUCTIONS, ("b32", "u32", "s32")):
+        yield f"redux.sync.{reduction}.{name} >{name}, <{name}, -1"
+
+
+@decoder("vote", ("pred", "b32"), forms=_collectives)
+@decoder("match", ("b32", "b64"), forms=_collectives)
+@decoder("redux", ("b32", "u32", "s32"), forms=_collectives)
 def collective(encoder: Encoder, instruction: Instruction, opcode: Opcode) -> None:
     if len(instruction.operands) != 3:
         raise opcode.unsupported() if "sync" not in opcode.modifiers else opcode.bad_operands()

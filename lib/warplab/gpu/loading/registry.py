@@ -5,9 +5,11 @@ from __future__ import annotations
 import functools
 import inspect
 from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from warplab.gpu.codegen.handlers import Writer
 from warplab.gpu.codegen.lanes import Lanes
 from warplab.gpu.codegen.opcode import Opcode
 from warplab.gpu.codegen.operation import Operation
@@ -27,22 +29,49 @@ BITS = ("b16", "b32", "b64")
 FLOATS = ("f32", "f64")
 HALVES = ("f16", "bf16", "f16x2", "bf16x2")
 
-_decoders: dict[str, list[tuple[Collection[str] | None, Decoder]]] = defaultdict(list)
+Forms = Callable[[], Iterable[str]]
+
+
+@dataclass(frozen=True)
+class Definition:
+    """`forms` gives lines of PTX in which to try the instruction on a real GPU: see evidence/forms.py."""
+
+    types: Collection[str] | None
+    decode: Decoder
+    forms: Forms
+    write: Writer | None = None  # of a formula whose forms can be worked out from it
+
+
+DEFINITIONS: dict[str, list[Definition]] = defaultdict(list)
+
+
+def no_forms() -> tuple[()]:
+    """For what gives no value, or one that a GPU need not repeat."""
+    return ()
+
+
+def vector(item: str, count: int) -> str:
+    """For a form."""
+    return f"{{{', '.join([item] * count)}}}"
 
 
 def find_decoder(opcode: Opcode) -> Decoder:
-    for types, decode in _decoders.get(opcode.name, ()):
-        if types is None or opcode.type.name in types:
-            return decode
+    for definition in DEFINITIONS.get(opcode.name, ()):
+        if definition.types is None or opcode.type.name in definition.types:
+            return definition.decode
     raise opcode.unsupported()
 
 
-def decoder(names: str, types: Collection[str] | None = None) -> Callable[[Decoder], Decoder]:
+def _define(names: str, definition: Definition) -> None:
+    for name in names.split():
+        DEFINITIONS[name].append(definition)
+
+
+def decoder(names: str, types: Collection[str] | None = None, *, forms: Forms) -> Callable[[Decoder], Decoder]:
     """Registers a decoder for each of the space-separated `names`, when the last type is among `types`."""
 
     def register(decode: Decoder) -> Decoder:
-        for name in names.split():
-            _decoders[name].append((types, decode))
+        _define(names, Definition(types, decode, forms))
         return decode
 
     return register
@@ -63,11 +92,14 @@ def formula(
     types: Collection[str] | None,
     operands: Callable[[Operation], Sequence[Type]] | None = None,
     origins: OriginRule = unset_if_any_operand_is,
+    more_forms: Forms = no_forms,
+    only_forms: Forms | None = None,
 ) -> Callable[[_Formula], _Formula]:
     """Registers `f(op, a, b, ...)`, which returns the result, or a list of them for `d|p` and `{d, e}`.
 
     The operands have the instruction's type, unless `operands` gives theirs. Parameters with a default
-    are optional operands. `origins` says which results are unset when an operand is.
+    are optional operands. `origins` says which results are unset when an operand is. Its forms are worked out from
+    the modifiers that it takes; `more_forms` adds to those, and `only_forms` takes their place.
     """
 
     def register(function: _Formula) -> _Formula:
@@ -83,7 +115,10 @@ def formula(
             op.finish()
             op.write(0, [result] if isinstance(result, Lanes) else result)
 
-        decoder(names, types)(lambda encoder, instruction, _: encoder.compute(instruction, write, origins))
+        def decode(encoder: Encoder, instruction: Instruction, _: Opcode) -> None:
+            encoder.compute(instruction, write, origins)
+
+        _define(names, Definition(types, decode, only_forms or more_forms, None if only_forms else write))
         return function
 
     return register

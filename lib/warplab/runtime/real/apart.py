@@ -40,7 +40,8 @@ class Apart:
             return None
         (process, connection, _), self._running = self._running, None
         with connection, contextlib.suppress(subprocess.TimeoutExpired):  # the driver can hold one back
-            process.kill()
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)  # with whatever it has started
             process.wait(10)
         return process.returncode
 

@@ -1,0 +1,86 @@
+"""Each kernel exercise's solution, run natively on every set of shapes, and timed on the last."""
+
+import gzip
+import importlib.util
+import shutil
+import tempfile
+from pathlib import Path
+
+from evidence import gpu_turns
+from evidence.files import Row
+from evidence.kit import PLANS
+from exercises.answers import answer_from
+from warplab.exercises import plan
+from warplab.exercises.answers import record_answer
+from warplab.exercises.bench import Job
+from warplab.exercises.cases import arguments, right_results
+from warplab.exercises.catalog import EXERCISES
+from warplab.exercises.exercise import IrExercise, KernelExercise
+from warplab.exercises.lessons import lesson_named
+from warplab.exercises.results import launches_of, modules_in
+from warplab.extras import needed_by
+from warplab.frontends.selection import use
+from warplab.gpu.devices import device_named
+from warplab.runtime.real.card import required_card
+
+_USUAL = {"triton", "torch"}  # on a machine with a GPU
+_KERNELS = {name: item for name, item in EXERCISES.items() if isinstance(item, KernelExercise) and item.lesson}
+
+
+def items() -> list[str]:
+    return list(_KERNELS)
+
+
+def _needs(exercise: KernelExercise) -> set[str]:
+    return {package.module for package in needed_by(lesson_named(str(exercise.lesson)).source.read_text("utf-8"))}
+
+
+def _recorded(exercise: KernelExercise) -> plan.Submission | None:
+    """None if that takes a package which is not here."""
+    use(exercise.device)
+    try:
+        with tempfile.TemporaryDirectory() as folder:
+            submission = record_answer(exercise, answer_from(exercise, {}, Path(folder)), grading=True)
+        if isinstance(exercise, IrExercise):
+            submission = launches_of(exercise, modules_in(exercise, submission, grading=True))
+        if failure := submission.failure or submission.plans[-1].failure:
+            raise RuntimeError(failure.message)
+    except Exception:
+        if all(map(importlib.util.find_spec, _needs(exercise))):
+            raise
+        return None
+    return submission
+
+
+def pack() -> None:
+    """Compilers such as MLIR are too large to travel. What they make is not."""
+    shutil.rmtree(PLANS, ignore_errors=True)
+    PLANS.mkdir(parents=True)
+    for name, exercise in _KERNELS.items():
+        if _needs(exercise) - _USUAL:
+            if submission := _recorded(exercise):
+                (PLANS / f"{name}.json.gz").write_bytes(gzip.compress(plan.encode(submission).encode()))
+            else:
+                print(f"{name} is left out: run `./run frameworks` first.")
+
+
+def gather(name: str) -> Row:
+    exercise, carried = _KERNELS[name], PLANS / f"{name}.json.gz"
+    if device_named(exercise.device) not in required_card().can_run:
+        return {"skipped": f"it is written for the {exercise.device}"}
+    if not (submission := (own := _recorded(exercise)) or (carried.is_file() and _read(carried))):
+        return {"skipped": f"it needs {', '.join(sorted(_needs(exercise) - _USUAL))}, and no plan was packed"}
+    row: Row = {"compiled": "there" if own else "beforehand", "wrong": []}
+    for recorded in submission.plans:
+        *inputs, output = arrays = arguments(exercise, recorded.sizes, "")
+        job = Job([*((array, True) for array in inputs), (output, False)], recorded.steps, submission.codes)
+        if recorded is submission.plans[-1]:
+            row["seconds"], results = gpu_turns.timed(job)
+        else:
+            results = gpu_turns.run(job)
+        row["wrong"] += [] if right_results(exercise, arrays)(results) else [recorded.sizes]
+    return row | {"cases": len(submission.plans), "timed": recorded.sizes}
+
+
+def _read(path: Path) -> plan.Submission:
+    return plan.decode(gzip.decompress(path.read_bytes()))

@@ -1,0 +1,27 @@
+"""The times of the microbenchmarks, the reference ladders, and the kernels whose published times the model rests on."""
+
+from evidence import gpu_turns
+from evidence.files import Row
+from evidence.microbenchmarks import BENCHMARKS
+from evidence.subjects import built_for, subjects
+from warplab.exercises.cases import right_results
+from warplab.exercises.ladders import timed_exercise
+from warplab.frontends.selection import use
+from warplab.runtime.real.card import required_card
+
+
+def items() -> list[str]:
+    return list(subjects(built_for(required_card())))
+
+
+def gather(item: str) -> Row:
+    use("t4")
+    device, (kind, ladder, _) = built_for(required_card()), item.split("/")
+    job = subjects(device)[item](device)
+    seconds, results = gpu_turns.timed(job)
+    row: Row = {"seconds": seconds}
+    if kind == "micro":
+        row |= {"work": BENCHMARKS[ladder].work(device), "unit": BENCHMARKS[ladder].unit}
+    elif kind == "ladder":
+        row["is_right"] = right_results(timed_exercise(ladder), [array for array, _ in job.arrays])(results)
+    return row
