@@ -59,7 +59,7 @@ class _Probe(Operation):
 
     def write(self, operand: int, values: Sequence[Lanes]) -> None:
         super().write(operand, values)
-        named = self.types[0] if self.types and self.types[0].kind in ("float", "packed") else None
+        named = self.types[0] if self.types else None
         results = (named if named and named.bits == item.type.bits else TYPES[item.type.name] for item in values)
         read = (f"<{type_.name}" for type_ in self.slot_types.values())
         self.operands = ", ".join(["|".join(f">{type_.name}" for type_ in results), *read])

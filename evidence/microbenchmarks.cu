@@ -12,13 +12,13 @@ template <typename T> __device__ void keep(unsigned *zeros, T value) {
 // One chain shows an operation's latency, and several its rate.
 template <int CHAINS, typename T, typename Step> __device__ void chains(unsigned *zeros, int rounds, Step next) {
     T zero = T(zeros[0]), values[CHAINS];
-    for (int chain = 0; chain < CHAINS; chain++) values[chain] = T(threadIdx.x + chain);
+    for (int chain = 0; chain < CHAINS; chain++) values[chain] = T(zeros[threadIdx.x * CHAINS + chain] + threadIdx.x) / T(256);
     STEPS values[step % CHAINS] = next(values[step % CHAINS], zero);
     for (int chain = 0; chain < CHAINS; chain++) keep(zeros, values[chain]);
 }
 
-template <typename T> struct MultiplyAdd {
-    __device__ T operator()(T value, T zero) const { return fma(value, value, zero); }
+template <typename T> struct MultiplyAdd {  // its values never settle, so it draws the power that real work does
+    __device__ T operator()(T value, T zero) const { return fma(value, value, zero - T(1.9)); }
 };
 
 struct Mix {  // one instruction, which cannot be folded into its neighbours
@@ -78,7 +78,7 @@ BENCHMARK(l1_latency) {
 }
 
 BENCHMARK(l2_latency) {
-    void **at = ring(zeros, 256);
+    void **at = ring(zeros, 4096);
     STEPS asm volatile("ld.global.cg.u64 %0, [%0];" : "+l"(at) : : "memory");
     keep(zeros, reinterpret_cast<size_t>(at));
 }

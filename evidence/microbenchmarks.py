@@ -38,13 +38,13 @@ def _latency(name: str, rounds: int = 64, size: int = 2**16) -> Benchmark:
     return Benchmark("steps", lambda _: rounds * _UNROLLED, lambda _, times: _kernel(name, 1, 1, size, times * rounds))
 
 
-def _rate(name: str, unit: str, rounds: int, per_step: int = 1, size: int = 2**16) -> Benchmark:
+def _rate(name: str, unit: str, rounds: int, per_step: int = 1, size: int = 2**16, block: int = _THREADS) -> Benchmark:
     """The whole GPU is busy with it."""
 
     def launch(device: Device, times: int) -> None:
-        _kernel(name, _BLOCKS_PER_SM * device.sm_count, _THREADS, size, times * rounds)
+        _kernel(name, _BLOCKS_PER_SM * device.sm_count, block, size, times * rounds)
 
-    threads = _BLOCKS_PER_SM * _THREADS
+    threads = _BLOCKS_PER_SM * block
     return Benchmark(unit, lambda device: threads * device.sm_count * rounds * _UNROLLED * per_step, launch)
 
 
@@ -67,7 +67,7 @@ BENCHMARKS = {
     "float64_latency": _latency("float64_latency"),
     "shared_latency": _latency("shared_latency"),
     "l1_latency": _latency("l1_latency"),
-    "l2_latency": _latency("l2_latency"),
+    "l2_latency": _latency("l2_latency", size=2**19),
     "dram_latency": _latency("dram_latency", 16, 2**24),
     "float32": _rate("float32", "multiply-adds", 512),
     "float64": _rate("float64", "multiply-adds", 32),
@@ -78,8 +78,8 @@ BENCHMARKS = {
     "shared_loads": _rate("shared_loads", "lanes", 32),
     "shared_conflicts": _rate("shared_conflicts", "wavefronts", 2),
     "l2": _rate("l2", "bytes", 2, per_step=16, size=_L2_BYTES),
-    "integer_atomics": _latency("integer_atomics", 256),
-    "float_atomics": _latency("float_atomics", 256),
+    "integer_atomics": _rate("integer_atomics", "updates", 4, block=1),
+    "float_atomics": _rate("float_atomics", "updates", 4, block=1),
     **{name: _stream(name) for name in ("dram_read", "dram_write", "dram_copy")},
     "to_device": Benchmark("bytes", lambda _: _HOST_BYTES, _to_device),
 }

@@ -206,7 +206,11 @@ def test_a_lesson_of_each_module_runs_with_no_restart(runtime, bundle, tmp_path)
             else:
                 notebook.cells[0].source = colab.setup_source(notebook, Address(f"file://{shared}"))
             notebook.cells.insert(0, nbformat.v4.new_code_cell("import numpy, pandas"))  # as Colab has by then
-            user.run("jupyter-execute", "--inplace", user.write(f"{name}.ipynb", nbformat.writes(notebook)))
+            command = "jupyter-execute", "--inplace", user.write(f"{name}.ipynb", nbformat.writes(notebook))
+            if name == "05_serving" and "numpy==2.0.2" in packages:
+                assert "the latest runtime version" in user.run(*command, status=1)
+                continue
+            user.run(*command)
             text, count = (user.home / f"{name}.ipynb").read_text(), str(notebook).count("warplab.check(")
             assert f"Full marks on {count} of {count}" in text
             assert '"stderr"' not in text

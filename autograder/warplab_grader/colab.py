@@ -65,6 +65,8 @@ def setup_source(notebook: Any, address: Address) -> str:
     text = text.replace('_source = ""', f"_source = {json.dumps(address.for_pip)}")
     packages = packages_for([notebook])
     text = text.replace("[EXTRA]", f"[{extra_for(packages)}]")
+    if any("warplab.serve(" in cell.source for cell in notebook.cells):  # the server crashes on NumPy 2.0's arrays
+        text = text.replace("_oldest_numpy = (2, 0)", "_oldest_numpy = (2, 1)")
     requirements = {package.module: package.requirement for package in packages}
     return text.replace("str] = {}", f"str] = {json.dumps(requirements)}")
 

@@ -13,6 +13,7 @@ import zipfile
 
 _source = ""
 _extras: dict[str, str] = {}
+_oldest_numpy = (2, 0)
 
 
 def _lacking(needs: dict[str, str]) -> list[str]:
@@ -52,6 +53,10 @@ def _set_up() -> None:
     names = ("anywidget", "jupytext", "matplotlib", "msgspec", "pandas", "pygments", "rich")
     wanted = _lacking({name: name for name in names} | _extras)
     version = {name: tuple(map(int, re.findall(r"\d+", text))) for name, text in have.items()}
+    if version.get("numpy", _oldest_numpy) < _oldest_numpy:
+        sys.exit(
+            "This lesson needs a newer NumPy. Choose Runtime, Change runtime type, and the latest runtime version."
+        )
     if version.get("cuda-pathfinder", (9,)) < (1, 8, 1):  # older ones cannot find the assembler
         wanted += ["cuda-pathfinder>=1.8.1"]
     if not (0, 28, 2) <= version.get("numba-cuda", ()) < (0, 31):

@@ -14,7 +14,7 @@ from evidence.kit import ROOT
 
 # The folders whose tests launch kernels, and are not about notebooks.
 _FOLDERS = ("engine", "findings", "frontends", "judge", "perf")
-_LACKS = re.compile(r"No module named '([\w.]+)'|(\w+) is not installed")
+_LACKS = re.compile(r"No module named \W+([\w.]+)|(\w+) is not installed")
 
 
 def items() -> list[str]:

@@ -8,6 +8,7 @@ import functools
 import hashlib
 import itertools
 import json
+import os
 import re
 import time
 from dataclasses import replace
@@ -354,9 +355,9 @@ class FakeDriver:
         sizes = [size for _, size in program.parameters]
         values = tuple(map(ctypes.string_at, (ctypes.c_void_p * len(sizes)).from_address(parameters), sizes))
         geometry = Geometry(tuple(shape[:3]), tuple(shape[3:]), shared)
-        if "dies_on_hardware" in code.entry:
+        if os.environ.get("FAKE_GPU_DIES", "dies_on_hardware") in code.entry:
             self.fault = "ILLEGAL_ADDRESS"
-        elif "hangs_on_hardware" in code.entry or self.is_hung:
+        elif os.environ.get("FAKE_GPU_HANGS", "hangs_on_hardware") in code.entry or self.is_hung:
             self.is_hung = True
         else:
             is_large = geometry.blocks * geometry.threads > _MOST_THREADS_RUN

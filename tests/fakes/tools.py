@@ -3,6 +3,7 @@
 import argparse
 import itertools
 import os
+import shutil
 import subprocess
 import sys
 
@@ -12,8 +13,9 @@ _numbers = itertools.count()
 
 
 def install(folder):
+    script = shutil.copy(__file__, folder / "fake_tools.py")
     for name in ("ncu", "compute-sanitizer"):
-        (folder / name).write_text(f'#!/bin/sh\nexec python3 "{__file__}" {name} "$@"\n')
+        (folder / name).write_text(f'#!/bin/sh\nexec python3 "{script}" {name} "$@"\n')
         (folder / name).chmod(0o755)
 
 

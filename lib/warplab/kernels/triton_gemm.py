@@ -7,6 +7,7 @@ import triton.language as tl
 from numba.cuda.cudadrv.devicearray import DeviceNDArray as Array
 
 Launcher = Callable[[Array, Array, Array], None]
+_TF32 = tl.constexpr("tf32")  # Triton 3.6 takes no plain string as a default
 
 
 @triton.jit
@@ -21,7 +22,7 @@ def sum_steps(
     depth: tl.tensor,
     cols: tl.tensor,
     DEPTH: tl.constexpr,
-    PRECISION: tl.constexpr = "tf32",
+    PRECISION: tl.constexpr = _TF32,
 ) -> tl.tensor:
     """What the steps in range(first, last) add to out[row, col]. `row` is a column of indices, and `col` a row."""
     total = tl.zeros((row.shape[0], col.shape[1]), tl.float32)

@@ -46,6 +46,7 @@ _EXPLANATIONS = (
     ),
     (
         r"NRT required but not enabled|NumPy function '|of type Module\(<module 'numpy|^<ufunc |"
+        r"Function\(<built-in function (?:zeros|empty|array|arange)>|"
         r"No implementation of function Function\(<(?:built-in function|function|ufunc) '?(?:zeros|ones|empty|full|"
         r"array|arange|dot|matmul|sum|mean|max|min|amax|amin|exp|sqrt|log|diff)\w*\b.*(?:array\(|numpy)",
         "A kernel cannot make arrays or use most of NumPy. Each thread works on single numbers: use loops, "
