@@ -65,25 +65,24 @@ BENCHMARK(shared_latency) {
 }
 
 // A ring of pointers, one to a cache line.
-__device__ void **ring(unsigned *zeros, int lines) {
-    void **cells = reinterpret_cast<void **>(zeros);
-    for (int line = 0; line < lines; line++) cells[16 * line] = cells + 16 * ((line + 1) % lines);
-    return cells;
-}
-
 BENCHMARK(l1_latency) {
-    void **at = ring(zeros, 16);
+    void **at = reinterpret_cast<void **>(zeros);
+    for (int line = 0; line < 16; line++) at[16 * line] = at + 16 * ((line + 1) % 16);
     STEPS asm volatile("ld.global.ca.u64 %0, [%0];" : "+l"(at) : : "memory");
     keep(zeros, reinterpret_cast<size_t>(at));
 }
 
+// Laps of one MiB, of which only the first comes from DRAM. Working out the address adds about ten cycles.
 BENCHMARK(l2_latency) {
-    void **at = ring(zeros, 4096);
-    STEPS asm volatile("ld.global.cg.u64 %0, [%0];" : "+l"(at) : : "memory");
-    keep(zeros, reinterpret_cast<size_t>(at));
+    for (int lap = 0; lap < rounds / 128; lap++) {
+        const unsigned *at = zeros;
+#pragma unroll 64
+        for (int line = 0; line < 8192; line++) at += __ldcg(at) + 32;
+        keep(zeros, reinterpret_cast<size_t>(at));
+    }
 }
 
-// Writing a ring would bring it into L2. The sum adds about ten cycles.
+// Likewise, with no line twice.
 BENCHMARK(dram_latency) {
     const unsigned *at = zeros;
     STEPS at += __ldcg(at) + 1056;

@@ -67,7 +67,7 @@ BENCHMARKS = {
     "float64_latency": _latency("float64_latency"),
     "shared_latency": _latency("shared_latency"),
     "l1_latency": _latency("l1_latency"),
-    "l2_latency": _latency("l2_latency", size=2**19),
+    "l2_latency": _latency("l2_latency", 512, 2**20),
     "dram_latency": _latency("dram_latency", 16, 2**24),
     "float32": _rate("float32", "multiply-adds", 512),
     "float64": _rate("float64", "multiply-adds", 32),

@@ -9,7 +9,10 @@ from warplab.runtime.errors import Explained
 
 WAIT_SECONDS = 60
 _SPINNING_SECONDS = 0.01  # a sleep would add to the time of a short wait
-_FIND_IT = "warplab.check or warplab.profile will then find the line, on the virtual GPU."
+_RESTART = (
+    "Try: restart Python (in a notebook: restart the kernel, or Colab's session).\n"
+    "warplab.check or warplab.profile will then find the line, on the virtual GPU."
+)
 
 # After one of these, every call in the process fails with it.
 _FATAL = {
@@ -39,18 +42,18 @@ class CannotRun(Explained):
 class ContextLost(CannotRun):
     def __str__(self) -> str:
         return (
-            f"On the GPU, {self.reason}. It may have been launched some time ago, since launches do not wait. "
-            "CUDA now refuses everything in this process, and the arrays on the GPU are lost.\n"
-            f"Try: restart Python (in a notebook: restart the kernel, or Colab's session). {_FIND_IT}"
+            f"On the GPU, {self.reason}.\n"
+            "It may have been launched some time ago, since launches do not wait.\n"
+            f"CUDA now refuses everything in this process, and the arrays on the GPU are lost.\n{_RESTART}"
         )
 
 
 class Hung(CannotRun):
     def __str__(self) -> str:
         return (
-            f"On the GPU, {self.reason}. It is probably in an endless loop, or waits for a thread that never comes.\n"
-            f"Try: restart Python (in a notebook: restart the kernel, or Colab's session), which stops it. {_FIND_IT} "
-            "If it is meant to take this long, warplab.use(checks=False) lifts the limit."
+            f"On the GPU, {self.reason}.\n"
+            "It is probably in an endless loop, or waits for a thread that never comes.\n"
+            f"If it is meant to take this long, warplab.use(checks=False) lifts the limit.\n{_RESTART}"
         )
 
 
