@@ -6,6 +6,7 @@ from warplab.runtime.real.card import usable_card
 from warplab.runtime.virtual import VirtualGpu
 
 LONGEST = ("test_colab", "test_numba_suite", "test_installs", "test_exercises", "test_lessons", "test_every_lesson")
+LONGEST += ("test_a_class", "test_gathering", "test_natively", "test_grading")
 
 
 def pytest_addoption(parser):

@@ -2,13 +2,13 @@
 
 import functools
 import hashlib
+import os
 import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-
-from nbgrader import utils
+from unittest import mock
 
 import warplab
 from warplab.exercises import private
@@ -71,7 +71,7 @@ def gpu_title() -> str:
 
 
 def replay(terms: Terms, exercise: str, submission: str) -> Verdict:
-    with _compilers, utils.setenv(NBGRADER_EXECUTION="autograde"):  # which keeps a long launch quiet
+    with _compilers, mock.patch.dict(os.environ, NBGRADER_EXECUTION="autograde"):  # which keeps a long launch quiet
         forget_kernels()  # the last student's
         if terms.measures_speed and gpu_title() != terms.gpu:
             raise GraderFailure(f"this class is timed on a {terms.gpu}, and a worker has a {gpu_title()}")

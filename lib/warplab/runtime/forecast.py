@@ -40,7 +40,8 @@ class _NotebookBar:
             self._handle = display(data, raw=True, display_id=True)
 
     def erase(self) -> None:
-        self._handle.update({}, raw=True)
+        if self._handle:  # an interrupt may have come before the first drawing was done
+            self._handle.update({}, raw=True)
 
 
 class _TerminalBar:
