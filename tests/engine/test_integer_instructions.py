@@ -171,6 +171,11 @@ def test_carries_chain_through_three_words(name, combine):
     compare(text, 64, ("u64",) * 4, lambda a, b, c, e: combine(c << 64 | a, e << 64 | b) >> 128)
 
 
+def test_the_carry_of_a_subtraction_means_no_borrow():
+    compare("sub.cc.u32 %d, %a, %b; addc.u32 %d, %c, 0", 32, ("u32",) * 3, lambda a, b, c: c + (a >= b))
+    compare("add.cc.u32 %d, %a, %b; subc.u32 %d, %c, 0", 32, ("u32",) * 3, lambda a, b, c: c - (a + b < 2**32))
+
+
 def test_multiply_add_with_carry():
     text = "mad.lo.cc.u32 %d, %a, %b, %c; madc.hi.u32 %d, %a, %b, %e"
     compare(text, 32, ("u32",) * 4, lambda a, b, c, e: a * b + (e << 32 | c) >> 32)

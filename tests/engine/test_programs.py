@@ -186,7 +186,7 @@ def test_hand_written_scopes_vectors_and_register_parameters():
 @pytest.mark.parametrize(
     ("body", "name"),
     [
-        ("vadd.u32.u32.u32 %r0, %r1, %r2;", "vadd.u32.u32.u32"),
+        ("alloca.u64 %rd0, 16;", "alloca.u64"),
         (".reg .f32 f<4>; tex.1d.v4.f32.s32 {f0, f1, f2, f3}, [%out, {%r0}];", "tex.1d.v4.f32.s32"),
         ("mov.u32 %r0, %smid;", "%smid"),
         ("mbarrier.init.b64 [%out], 1;", "mbarrier.init.b64"),

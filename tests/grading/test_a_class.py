@@ -231,6 +231,7 @@ def test_with_no_sandbox_it_refuses_unless_told(course, tmp_path, monkeypatch):
     assert scores_in(course)["new"] == 8
 
 
+@pytest.mark.slow
 def test_a_hang_in_one_answer_costs_no_other(tmp_path):
     hanging = solved(
         blocks_needed_answer="blocks_needed = 0\nwhile True: blocks_needed *= 1",
@@ -276,6 +277,7 @@ def test_an_identical_record_is_replayed_once(course):
     assert replayed == ["blocks_needed", "owning_thread", "to_fahrenheit", "neighbour_differences", "owning_thread"]
 
 
+@pytest.mark.slow
 def test_killed_it_resumes(tmp_path):
     course, inbox = new_course(tmp_path / "course"), hand_in(tmp_path / "inbox", distinct(5))
     with start_grading(course, inbox) as first:
@@ -289,6 +291,7 @@ def test_killed_it_resumes(tmp_path):
     assert finished.stat().st_mtime_ns == made
 
 
+@pytest.mark.slow
 def test_on_a_cluster_that_loses_a_worker(tmp_path):
     from distributed import LocalCluster
 

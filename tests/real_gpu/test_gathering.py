@@ -105,6 +105,7 @@ def test_other_counters_results_and_verdicts_are_noticed(gathered):
     assert sorted(holding.contradictions(verdicts)) == sorted(verdicts.rows)
 
 
+@pytest.mark.slow
 def test_it_outlives_a_fault_and_a_hang_and_goes_on_where_it_stopped(tmp_path):
     spoilt = {"FAKE_GPU_DIES": "timed_float32_latency", "FAKE_GPU_HANGS": "timed_float64_latency"}
     assert gather(tmp_path, "timings:micro/[fs]*_latency/1", **spoilt).returncode == 0

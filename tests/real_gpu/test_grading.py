@@ -77,6 +77,7 @@ def test_a_worker_with_another_gpu_marks_nobody(course):
         tasks.replay(terms, "row_energy", "")
 
 
+@pytest.mark.slow
 def test_a_gpu_that_fails_the_reference_too_is_no_fault_of_the_students(tmp_path):
     submission = record_answer(QUICK, define(TILED, tmp_path, "matmul"))
     with plugged_in() as fake, pytest.raises(CannotRun, match="reference kernel of matmul gave no time"):

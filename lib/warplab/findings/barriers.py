@@ -2,6 +2,8 @@
 
 import functools
 
+import numpy as np
+
 from warplab.findings.finding import Finding
 from warplab.findings.observer import Observer, thread_of
 from warplab.gpu.core import layout
@@ -9,7 +11,21 @@ from warplab.gpu.core.native import Record
 from warplab.gpu.execution import Burst
 from warplab.ptx.control_flow import Graph, postorder
 
-_KINDS = layout.BARRIER_MISMATCH, layout.BARRIER_MISSED, layout.NOT_A_MEMBER
+_OF_ONE_WARP = {  # an explanation and a remedy
+    layout.NOT_A_MEMBER: (
+        "Its mask, {detail:#010x}, does not include its own lane.",
+        "name in the mask every lane that runs this line, and no other.",
+    ),
+    layout.PART_OF_A_WARP: (
+        "Only {lanes} of the warp's 32 lanes run this instruction, which needs them all. On a GPU it may hang.",
+        "run it in whole warps: move it out of any branch that splits a warp, and launch a multiple of 32 threads.",
+    ),
+    layout.BAD_COUNT: (
+        "It waits for {detail:,} threads. A barrier counts whole warps, and this block has room for {threads:,}.",
+        "give the barrier 32 times the number of warps that come to it.",
+    ),
+}
+_KINDS = layout.BARRIER_MISMATCH, layout.BARRIER_MISSED, *_OF_ONE_WARP
 
 
 class BarrierObserver(Observer):
@@ -17,6 +33,8 @@ class BarrierObserver(Observer):
         if burst.has(*_KINDS):
             events = burst.of_kind(*_KINDS)
             keys = (events["detail"] * len(self.scene.execution.ops) + events["pc"]) * 16 + events["kind"]
+            partial = events["kind"] == layout.PART_OF_A_WARP
+            events["other"][partial] = np.bitwise_count(events["lanes"][partial])
             events["lanes"] &= -events["lanes"]  # count each occasion once, not once per lane
             self.tally(events, keys, self._describe)
 
@@ -43,9 +61,9 @@ class BarrierObserver(Observer):
             scene.step(pc, f"{thread} waits"),
         )
         remedy = f"move {scene.words['barrier']} out of the branch or uneven loop, and guard only the work around it."
-        if event["kind"] == layout.NOT_A_MEMBER:
-            explanation = f"Its mask, {detail:#010x}, does not include its own lane."
-            remedy = "name in the mask every lane that runs this line, and no other."
+        if event["kind"] in _OF_ONE_WARP:
+            explanation, remedy = _OF_ONE_WARP[event["kind"]]
+            explanation = explanation.format(detail=detail, lanes=event["other"], threads=32 * scene.geometry.warps)
             return Finding("barrier_divergence", title, (waits,), explanation, remedy)
         explanation = "Every thread of a block must reach the same barrier. On a GPU this may hang or lose data."
         if event["kind"] == layout.BARRIER_MISMATCH:
@@ -61,4 +79,5 @@ class BarrierObserver(Observer):
             f"{other.capitalize()} has already returned, or reached the kernel's end. The barrier does not wait "
             "for it, but its share of any later work, such as filling shared memory, is not done.",
             "keep every thread until the last barrier, and guard its loads and stores instead.",
+            is_advice=True,
         )

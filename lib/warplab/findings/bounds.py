@@ -4,6 +4,7 @@ import numpy as np
 
 from warplab.findings.finding import Finding
 from warplab.findings.observer import Observer, thread_of
+from warplab.findings.scene import Scene
 from warplab.gpu import addresses
 from warplab.gpu.core.layout import BAD_INDEX, FAULT, NEGATIVE_INDEX, WRITES
 from warplab.gpu.core.native import Record
@@ -11,12 +12,48 @@ from warplab.gpu.execution import Burst
 from warplab.gpu.launch import IndexSite
 from warplab.ptx.syntax import Number, Vector
 
+_WRAPPED = 2**24  # elements. No slip of an edge or a stride goes this far below an array
+
+
+def _wrapping(scene: Scene, index: int, length: int) -> tuple[str, str] | None:
+    """Why an index is so far out, if 32 bits would explain it."""
+    if -(2**31) <= index < -_WRAPPED - length:
+        return (
+            f"The index is {index:,}. A product or sum past 2³¹ overflows int32, and comes out negative.",
+            scene.words["widen"],
+        )
+    if length + _WRAPPED < 2**32 - _WRAPPED <= index < 2**32:
+        explanation = f"The index is 2³² - {2**32 - index:,}: an unsigned number went below 0, and wrapped around."
+        return explanation, "keep the index in a signed int, and guard its lower edge too."
+    return None
+
 
 class AddressObserver(Observer):
+    _furthest_dynamic = 0  # of the addresses that missed dynamic shared memory
+
     def observe(self, burst: Burst) -> None:
         if burst.has(FAULT):
             events = burst.of_kind(FAULT)
+            dynamic = events["detail"][events["region"] == self.scene.dynamic_region]
+            self._furthest_dynamic = int(dynamic.max(initial=self._furthest_dynamic))
             self.tally(events, events["pc"], self._describe)
+
+    def _too_few_bytes(self, pc: int) -> tuple[str, str] | None:
+        """If the launch gave no dynamic shared memory, or as many bytes as the kernel uses elements."""
+        scene = self.scene
+        op, given = scene.execution.ops[pc], scene.geometry.dynamic_shared_bytes
+        itemsize = int(op["width"] // max(1, op["count"]))
+        used = self._furthest_dynamic - int(scene.execution.regions["start"][scene.dynamic_region]) + int(op["width"])
+        if not given:
+            explanation = "This array takes its size from the launch, which gives it 0 bytes."
+            return explanation, f"give the launch its shared memory in bytes, as {scene.words['shared_bytes']}."
+        if 1.5 * given < used <= given * itemsize:
+            return (
+                f"The launch gives {given:,} bytes of shared memory, which hold {given // itemsize:,} of these "
+                f"elements. The kernel uses {used // itemsize:,}.",
+                f"give the launch the size in bytes, not in elements: {given:,} * {itemsize}.",
+            )
+        return None
 
     def _describe(self, event: Record) -> Finding:
         scene, pc, address = self.scene, int(event["pc"]), int(event["detail"])
@@ -34,10 +71,12 @@ class AddressObserver(Observer):
             )
         element = scene.element(event["region"], offset, pc)
         if not 0 <= offset <= int(region["size"] - op["width"]):
-            explanation = f"The array's shape is {element.shape}."
-            return Finding(
-                "out_of_bounds", f"Out of bounds on {element} {where}", steps, explanation, scene.words["guard"]
-            )
+            itemsize, is_dynamic = int(op["width"] // max(1, op["count"])), event["region"] == scene.dynamic_region
+            cause = self._too_few_bytes(pc) if is_dynamic and offset >= 0 else None
+            cause = cause or _wrapping(scene, offset // itemsize, int(region["size"]) // itemsize)
+            diagnosis = cause or (f"The array's shape is {element.shape}.", scene.words["guard"])
+            title = f"Out of bounds on {element} {where}"
+            return Finding("out_of_bounds", title, steps, *diagnosis, is_deeper=bool(cause))
         if op["flags"] & WRITES and region["space"] in (addresses.CONST, addresses.PARAM):
             explanation, remedy = "A kernel can only read this memory.", "pass a device array as an argument."
             return Finding("out_of_bounds", f"Write to {element} {where}", steps, explanation, remedy)
@@ -80,9 +119,11 @@ class IndexObserver(Observer):
                 steps,
                 "Numba counts a negative index from the end, as Python does, so this is an element on the far side.",
                 "guard the lower edge too, or write the wrap-around out with % if you mean it.",
+                is_advice=True,
             )
         axis = next((axis for axis, at in enumerate(index) if _is_outside(at, shape[axis], rules[axis])), 0)
         limits = f"must be from 0 to {shape[axis] - 1}" if shape[axis] else "has no valid value"
         which = f"its index on axis {axis}" if len(shape) > 1 else "its index"
         explanation = f"`{site.array}` has shape {shape}, so {which} {limits}."
-        return Finding("out_of_bounds", f"Out of bounds on {element} {where}", steps, explanation, scene.words["guard"])
+        diagnosis = _wrapping(scene, index[axis], shape[axis]) or (explanation, scene.words["guard"])
+        return Finding("out_of_bounds", f"Out of bounds on {element} {where}", steps, *diagnosis)

@@ -2,9 +2,11 @@
 
 from collections.abc import Iterable
 
+from warplab.findings.aliasing import AliasObserver
 from warplab.findings.barriers import BarrierObserver
 from warplab.findings.bounds import AddressObserver, IndexObserver
 from warplab.findings.finding import Finding
+from warplab.findings.launch_shape import LaunchShapeObserver
 from warplab.findings.observer import Observer
 from warplab.findings.races import RaceObserver
 from warplab.findings.stops import StopObserver
@@ -12,12 +14,21 @@ from warplab.findings.unfilled import UnfilledObserver
 from warplab.findings.unset import UnsetObserver
 
 ALWAYS: tuple[type[Observer], ...] = (StopObserver, AddressObserver)  # a GPU would not hide these either
-CHECKS: tuple[type[Observer], ...] = (*ALWAYS, RaceObserver, UnsetObserver, BarrierObserver, UnfilledObserver)
+CHECKS: tuple[type[Observer], ...] = (
+    *ALWAYS,
+    RaceObserver,
+    UnsetObserver,
+    BarrierObserver,
+    AliasObserver,
+    UnfilledObserver,
+    LaunchShapeObserver,
+)
 REHEARSAL: tuple[type[Observer], ...] = (IndexObserver,)
 
 # A finding of the first kind on a line is usually the cause of any of the others on that line.
 _CONSEQUENCES = {
     "out_of_bounds": ("out_of_bounds", "race", "uninitialized", "negative_index"),
+    "aliased_shared": ("race", "uninitialized"),
     "barrier_divergence": ("exit_before_barrier",),
     "race": ("uninitialized",),
 }
@@ -25,6 +36,7 @@ _ORDER = (
     "wrong_argument",
     "out_of_bounds",
     "misaligned",
+    "aliased_shared",
     "barrier_divergence",
     "deadlock",
     "runaway",
@@ -35,8 +47,8 @@ _ORDER = (
 def root_causes(findings: Iterable[Finding]) -> list[Finding]:
     """Errors first, less those that only follow from another."""
 
-    def rank(finding: Finding) -> tuple[bool, int]:
-        return finding.severity != "error", _ORDER.index(finding.kind) if finding.kind in _ORDER else len(_ORDER)
+    def rank(finding: Finding) -> tuple[bool, int, bool]:
+        return finding.is_advice, (*_ORDER, finding.kind).index(finding.kind), not finding.is_deeper
 
     def explains(cause: Finding, effect: Finding) -> bool:
         places = [{(step.line, step.source) for step in item.steps} for item in (cause, effect)]
@@ -44,7 +56,7 @@ def root_causes(findings: Iterable[Finding]) -> list[Finding]:
 
     kept: list[Finding] = []
     for finding in sorted(findings, key=rank):
-        in_a_library = finding.severity == "advice" and not finding.lines
+        in_a_library = finding.is_advice and not finding.lines
         if not in_a_library and not any(explains(cause, finding) for cause in kept):
             kept.append(finding)
     return kept

@@ -4,9 +4,6 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
-_SPEED_ADVICE = ("float64", "uncoalesced", "bank_conflict", "divergence", "low_occupancy")
-_TRITON_ADVICE = ("unfilled_load", "tuning_accumulates")
-ADVICE = frozenset({"stale_global", "exit_before_barrier", "negative_index", *_TRITON_ADVICE, *_SPEED_ADVICE})
 _MESSAGES_SHOWN = 3
 
 
@@ -27,10 +24,12 @@ class Finding:
     explanation: str
     remedy: str
     count: int = 1
+    is_advice: bool = False  # it can be meant, so it raises nothing and fails no answer
+    is_deeper: bool = False  # it names the cause of what others of its kind only notice
 
     @property
     def severity(self) -> str:
-        return "advice" if self.kind in ADVICE else "error"
+        return "advice" if self.is_advice else "error"
 
     @property
     def lines(self) -> list[int]:

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -19,30 +20,46 @@ def thread_of(event: Record) -> int:
     return 32 * int(event["warp"]) + (lanes & -lanes).bit_length() - 1
 
 
+def lanes_of(events: np.ndarray) -> np.ndarray:
+    """A row of 32 flags for each event."""
+    return events["lanes"][:, None] >> np.arange(32, dtype=np.uint32) & 1 == 1
+
+
+@dataclass
+class _Sighting:
+    describe: Callable[[], Finding | None]
+    rank: int
+    count: int = 0
+
+
 class Observer:
-    """Reports each mistake once, at its first sighting, with a count of the others."""
+    """Reports each mistake once, with a count. It is put in words after the launch, when all of it has been seen."""
 
     def __init__(self, scene: Scene) -> None:
         self.scene = scene
-        self._found: dict[Hashable, Finding] = {}
-        self._by_cause: dict[Hashable, Finding] = {}
+        self._sightings: dict[Hashable, _Sighting] = {}
 
     def observe(self, burst: Burst) -> None:
         raise NotImplementedError
 
-    def findings(self) -> Iterable[Finding]:
-        return self._found.values()
+    def identity(self, finding: Finding) -> Hashable:
+        """Findings that are equal in this are one mistake."""
+        return finding.kind, finding.remedy, frozenset((step.line, step.source) for step in finding.steps)
 
-    def add(self, cause: Hashable, count: int, describe: Callable[[], Finding]) -> None:
-        """`cause` is in the machine's terms, and many may come to the same lines. Each is described once."""
-        if cause not in self._by_cause:
-            finding = describe()
-            finding.count = 0
-            key = finding.kind, finding.remedy, frozenset((step.line, step.source) for step in finding.steps)
-            if len(self._found) < MAX_FINDINGS:
-                self._found.setdefault(key, finding)
-            self._by_cause[cause] = self._found.get(key, finding)
-        self._by_cause[cause].count += count
+    def findings(self) -> Iterable[Finding]:
+        found: dict[Hashable, Finding] = {}
+        for sighting in self._sightings.values():
+            if finding := sighting.describe():
+                finding.count = 0
+                found.setdefault(self.identity(finding), finding).count += sighting.count
+        return list(found.values())[:MAX_FINDINGS]
+
+    def add(self, cause: Hashable, count: int, describe: Callable[[], Finding | None], rank: int = 0) -> None:
+        """`cause` is in the machine's terms. Its first sighting of the highest rank is the one that is described."""
+        sighting = self._sightings.setdefault(cause, _Sighting(describe, rank))
+        if rank > sighting.rank:
+            sighting.describe, sighting.rank = describe, rank
+        sighting.count += count
 
     def tally(self, events: np.ndarray, keys: np.ndarray, describe: Callable[[Record], Finding]) -> None:
         """Describes the first of the events with each key, and counts the lanes of them all."""
@@ -50,4 +67,4 @@ class Observer:
             causes, firsts, groups = np.unique(keys, return_index=True, return_inverse=True)
             counts = np.bincount(groups, np.bitwise_count(events["lanes"]))
             for group in np.argsort(firsts):
-                self.add(causes[group], int(counts[group]), functools.partial(describe, events[firsts[group]]))
+                self.add(causes[group], int(counts[group]), functools.partial(describe, events[firsts[group]].copy()))

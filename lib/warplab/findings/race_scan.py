@@ -9,7 +9,7 @@ is with any.
 from typing import NamedTuple
 
 from warplab.gpu.addresses import FIRST_SHARED_REGION, GLOBAL, SHARED
-from warplab.gpu.core.layout import ACCESS, COPY_LANDED, STRONG, WRITES, event_at, op_at, region_at
+from warplab.gpu.core.layout import ACCESS, BLOCK_SCOPE, COPY_LANDED, STRONG, WRITES, event_at, op_at, region_at
 from warplab.gpu.core.native import (
     Record,
     address,
@@ -48,7 +48,9 @@ SCAN = struct(
     clock_shift="i8",
     block_shift="i8",
 )
-SHADOW = struct(cells="i8", count="i8", shift="i8", read_only="i8", has_atomics="i8", quiet_phase="i8", busy_phase="i8")
+SHADOW = struct(
+    cells="i8", count="i8", shift="i8", read_only="i8", atomic_flags="i8", quiet_phase="i8", busy_phase="i8"
+)
 CONFLICT = struct(event="i8", offset="i8", earlier="i8", later="i8")
 
 _scan_at, _shadow_at, _conflict_at = map(record_accessor, (SCAN, SHADOW, CONFLICT))
@@ -89,7 +91,8 @@ def _check(scan: Record, now: _Moment, earlier: int, later: int, flags: int, cha
     other = op_at(scan.ops, earlier & (1 << now.thread_shift) - 1).flags
     # Threads that store the same value, as to a flag, agree whichever comes last.
     agree = flags & other & WRITES and not changed and not (flags | other) & STRONG
-    if (flags | other) & WRITES and not flags & other & STRONG and not agree:
+    in_scope = not (flags | other) & BLOCK_SCOPE or _distance(now, earlier, later) < 3
+    if (flags | other) & WRITES and not (flags & other & STRONG and in_scope) and not agree:
         conflict = _conflict_at(scan.conflicts, scan.conflict_count)
         conflict.event, conflict.offset, conflict.earlier, conflict.later = (
             scan.position,
@@ -115,7 +118,8 @@ def _remember(now: _Moment, first: int, second: int, stamp: int) -> None:
 def _visit_lanes(scan: Record, now: _Moment, shadow: Record, event: Record, op: Record, stamp: int) -> None:
     cells, plane, shift = shadow.cells, 8 * shadow.count, shadow.shift
     writes, strong, lanes, changed = op.flags & WRITES, op.flags & STRONG, event.lanes + 0, event.changed + 0
-    rivals = range(_READS if writes else _ATOMICS, PLANES if shadow.has_atomics and not strong else _ATOMICS)
+    minds_atomics = shadow.atomic_flags and (not strong or (shadow.atomic_flags | op.flags) & BLOCK_SCOPE)
+    rivals = range(_READS if writes else _ATOMICS, PLANES if minds_atomics else _ATOMICS)
     flags, parts = op.flags + 0, op.width >> shift
     while lanes:
         lane = first_lane(lanes)
@@ -184,7 +188,8 @@ def _scan_event(scan: Record, event: Record) -> int:
     if not shadow.cells or shadow.shift > shift:
         scan.wanted_shadow, scan.wanted_shift = index, shift
         return NEEDS_SHADOW
-    shadow.has_atomics |= op.flags & (WRITES | STRONG) == WRITES | STRONG
+    if op.flags & (WRITES | STRONG) == WRITES | STRONG:
+        shadow.atomic_flags |= op.flags
     shifts = scan.thread_shift, scan.clock_shift, scan.block_shift
     now = _Moment(floor, horizon, event.sync_clock + 0, event.grid_clock + 0, shifts[0], shifts[1], shifts[2])
     _visit_lanes(scan, now, shadow, event, op, stamp)

@@ -1,18 +1,21 @@
 """Races: two accesses to one place, one of them a write, that nothing puts in order."""
 
 import functools
+from collections.abc import Hashable
 
 import numpy as np
 
 from warplab.findings import race_scan
+from warplab.findings.barrier_places import IN_ONE_WARP
 from warplab.findings.finding import Finding
+from warplab.findings.harmless import SpareCopies, elected_by
 from warplab.findings.observer import Observer
 from warplab.findings.ordering import Access, Ordering
-from warplab.findings.race_remedies import diagnose
+from warplab.findings.race_remedies import diagnose, lost_update_in_a_program
 from warplab.findings.read_only import read_only_regions
 from warplab.findings.scene import Scene
 from warplab.gpu.addresses import FIRST_SHARED_REGION, SHARED
-from warplab.gpu.core.layout import WRITES
+from warplab.gpu.core.layout import COPY_LANDED, WRITES
 from warplab.gpu.core.native import address_of, sparse_zeros
 from warplab.gpu.execution import Burst
 
@@ -28,6 +31,7 @@ class RaceObserver(Observer):
         self._ordering = Ordering(execution.ops, range(FIRST_SHARED_REGION, FIRST_SHARED_REGION + shared_count))
         self._shadows = np.zeros(execution.regions.size + execution.slot_limit * shared_count, race_scan.SHADOW)
         self._shadows["read_only"][: execution.regions.size] = read_only_regions(execution)
+        self._spares = SpareCopies(scene) if scene.code.hides_threads else None
         if scene.code.hides_threads:  # shared memory is the compiler's
             self._shadows["read_only"][execution.regions.size :] = race_scan.UNWATCHED
         self._cells: dict[int, np.ndarray] = {}
@@ -46,6 +50,8 @@ class RaceObserver(Observer):
     def observe(self, burst: Burst) -> None:
         scan, events, outcome = self._scan, burst.events, race_scan.FULL
         scan["events"], scan["event_count"], scan["position"] = address_of(events), events.size, 0
+        if self._spares:
+            self._spares.observe(burst)
         pending = self._ordering.relevant_positions(burst).tolist()[::-1]
 
         def catch_up(position: int) -> None:
@@ -63,21 +69,12 @@ class RaceObserver(Observer):
                     slot = int(events["slot"][position])
                     racing[row] = not self._ordering.orders(self._unpack(earlier), self._unpack(later), slot)
                 conflicts = conflicts[racing]
-            if conflicts.size and self.scene.code.hides_threads:
-                conflicts = conflicts[~self._are_spare_copies(conflicts)]
             if conflicts.size:
                 self._report(conflicts, events)
             if outcome == race_scan.NEEDS_SHADOW:
                 self._refine_shadow(int(events["region"][scan["position"]]))
         if pending:
             self._ordering.put_off(events[pending[::-1]])
-
-    def _are_spare_copies(self, conflicts: np.ndarray) -> np.ndarray:
-        """A block that is smaller than its program is loaded by several threads, and stored back by only one."""
-        stamps = np.stack([conflicts["earlier"], conflicts["later"]])
-        in_one_program = np.equal(*stamps >> self._block_shift)
-        upper = (stamps % (1 << self._thread_shift)).min(axis=0)
-        return in_one_program & (self.scene.execution.ops["flags"][upper] & WRITES == 0)
 
     def _refine_shadow(self, region: int) -> None:
         """Cells are as large as the smallest element that has been accessed."""
@@ -97,16 +94,38 @@ class RaceObserver(Observer):
         return Access(block, clock, *divmod(rest, 1 << self._thread_shift))
 
     def _report(self, conflicts: np.ndarray, events: np.ndarray) -> None:
-        ops = 1 << self._thread_shift
-        pairs = conflicts["earlier"] % ops * ops + conflicts["later"] % ops
-        causes, firsts, counts = np.unique(pairs, return_index=True, return_counts=True)
-        for first, cause, count in sorted(zip(firsts.tolist(), causes.tolist(), counts.tolist(), strict=True)):
-            self.add(cause, count, functools.partial(self._describe, conflicts, first, events))
+        """Of each pair of ops, the sighting whose threads are furthest apart decides the cure."""
+        stamps, ops = np.stack([conflicts["earlier"], conflicts["later"]]), 1 << self._thread_shift
+        pcs, threads = stamps % ops, stamps % (1 << self._clock_shift) >> self._thread_shift
+        apart = np.not_equal(*stamps >> self._block_shift)
+        distances = np.maximum(2 * apart, np.not_equal(*threads // 32))
+        readers = np.zeros(conflicts.size, int)
+        if self._spares:  # whether a load before a store matters depends on the thread that made it
+            upper = pcs.argmin(axis=0), np.arange(conflicts.size)
+            readers = (threads[upper] + 1) * (~apart & (self.scene.execution.ops["flags"][pcs[upper]] & WRITES == 0))
+        keys = ((pcs[0] * ops + pcs[1]) * 3 + distances) << race_scan.THREAD_BITS + 1 | readers
+        _, firsts, counts = np.unique(keys, return_index=True, return_counts=True)
+        for first, count in sorted(zip(firsts.tolist(), counts.tolist(), strict=True)):
+            position, offset, *pair = conflicts[first].tolist()
+            place = int(events["region"][position]), offset, events["kind"][position] == COPY_LANDED
+            cause = *pcs[:, first].tolist(), int(readers[first])
+            describe = functools.partial(self._describe, *map(self._unpack, pair), *place)
+            self.add(cause, count, describe, rank=int(distances[first]))
 
-    def _describe(self, conflicts: np.ndarray, row: int, events: np.ndarray) -> Finding:
-        position, offset, *stamps = conflicts[row].tolist()
-        (earlier, later), region = map(self._unpack, stamps), events["region"][position]
-        scene, apart = self.scene, earlier.block != later.block
+    def identity(self, finding: Finding) -> Hashable:
+        """Code that counts on a warp running in step races on every line, and has one cure."""
+        return IN_ONE_WARP if finding.explanation == IN_ONE_WARP else super().identity(finding)
+
+    def _describe(self, earlier: Access, later: Access, region: int, offset: int, has_landed: bool) -> Finding | None:
+        scene, apart, diagnosis = self.scene, earlier.block != later.block, None
+        if apart and scene.verb(later.pc) != "updates" and later.pc in elected_by(scene.execution.program, earlier.pc):
+            return None
+        upper = min(earlier, later, key=lambda access: access.pc)
+        if self._spares and not apart and scene.verb(upper.pc) == "reads":
+            if self._spares.is_written_back(upper.pc, upper.thread):
+                diagnosis = lost_update_in_a_program()
+            elif earlier.thread // 32 == later.thread // 32 or not self._spares.is_used(upper.pc, upper.thread):
+                return None  # Triton's warps never split, so within one the load comes first
 
         def who(access: Access) -> str:
             if scene.code.hides_threads:
@@ -117,4 +136,4 @@ class RaceObserver(Observer):
         where = f"in {scene.code.name}" if apart else scene.where(later.block)
         title = f"Race on {scene.element(region, offset, later.pc)} {where}"
         in_shared = scene.execution.regions["space"][region] == SHARED
-        return Finding("race", title, steps, *diagnose(scene, earlier, later, in_shared))
+        return Finding("race", title, steps, *diagnosis or diagnose(scene, earlier, later, in_shared, has_landed))

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from warplab.findings.dynamic_arrays import dynamic_array_by_op
 from warplab.findings.source_map import SourceMap
 from warplab.findings.words import WORDS
 from warplab.gpu import addresses
@@ -51,8 +52,9 @@ class Scene(SourceMap):
         super().__init__(launch.code, execution.program)
         self.geometry, self.execution = launch.geometry, execution
         self.words = WORDS[launch.code.language]
-        self._arguments = [item for item in launch.arguments if isinstance(item, Pointer)]
+        self.pointers = [item for item in launch.arguments if isinstance(item, Pointer)]
         self._variables = variables
+        self.dynamic_region = addresses.FIRST_SHARED_REGION + len(execution.program.shared_arrays) - 1
 
     def thread(self, number: int) -> str:
         return "the program" if self.code.hides_threads else f"thread {_coordinates(int(number), self.geometry.block)}"
@@ -72,7 +74,7 @@ class Scene(SourceMap):
         address = int(self.execution.regions["start"][region]) + offset
         candidates = [
             (pointer.array, address - pointer.address)
-            for pointer in self._arguments
+            for pointer in self.pointers
             if pointer.array and addresses.region_of(pointer.address) == region
         ]
         source = self.line(pc)[1]
@@ -85,7 +87,10 @@ class Scene(SourceMap):
         space, size = int(execution.regions["space"][region]), int(execution.regions["size"][region])
         array, offset = self._known_array(region, offset, pc)
         if space == addresses.SHARED:
-            symbol = plain_name(execution.program.shared_arrays[region - addresses.FIRST_SHARED_REGION].name)
+            symbol = execution.program.shared_arrays[region - addresses.FIRST_SHARED_REGION].name
+            if region == self.dynamic_region:
+                symbol = dynamic_array_by_op(execution.program).get(int(pc), symbol)
+            symbol = plain_name(symbol)
             array = self.code.shared_arrays.get(symbol)
         else:
             symbol = next((name for name, at in self._variables.items() if addresses.region_of(at) == region), "")

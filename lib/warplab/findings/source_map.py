@@ -27,6 +27,15 @@ class SourceMap:
         nearby = (self.own_line(earlier) for earlier in range(int(pc), max(0, int(pc) - _LOOK_BACK), -1))
         return next(filter(None, nearby), (None, ""))
 
+    def parting_lines(self, one: int, other: int) -> tuple[int, int]:
+        """Their lines in the innermost function that leads to both. For an op in a callee, that is the call's."""
+        calls = [
+            [line for file, line in self._instructions[pc].origin[::-1] if line in self.code.sources.get(file, ())]
+            for pc in (one, other)
+        ]
+        own = self.line(one)[0] or 0, self.line(other)[0] or 0
+        return next(((a, b) for a, b in zip(*calls, strict=False) if a != b), own)
+
     def step(self, pc: int, action: str) -> Step:
         line, source = self.line(pc)
         return Step(line, action, source)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from warplab.findings.endless import endless_loop
 from warplab.findings.finding import Finding, Step
 from warplab.findings.observer import Observer
 from warplab.gpu.execution import Burst, Stop
@@ -24,10 +25,31 @@ class StopObserver(Observer):
                     seen.add(pc)
                     yield self.scene.step(pc, f"{self.scene.thread(32 * warp['index'] + lane)} waits")
 
+    def _lanes_that_wait_apart(self) -> tuple[Step, ...]:
+        """The first warp instruction that a warp is stuck at, and a place where its other lanes are."""
+        scene = self.scene
+        for warp in scene.execution.current_slot.warps:
+            places = {int(warp["lane_pc"][lane]): lane for lane in range(31, -1, -1) if warp["live"] >> lane & 1}
+            meetings = sorted(pc for pc, lane in places.items() if warp["at_meeting"] >> lane & 1)
+            if meetings and len(places) > 1:
+                pcs = meetings[0], min(places.keys() - meetings[:1])
+                return tuple(scene.step(pc, f"{scene.thread(32 * warp['index'] + places[pc])} waits") for pc in pcs)
+        return ()
+
     def _describe(self, stop: Stop) -> Finding:
         scene = self.scene
         where, thread = scene.where(stop.block), scene.thread(stop.thread)
         a_thread, a_block = scene.words["thread"], scene.words["block"]
+        if stop.reason == "stuck" and (apart := self._lanes_that_wait_apart()):
+            return Finding(
+                "deadlock",
+                f"Deadlock {where}",
+                apart,
+                "A warp instruction waits for every lane in its mask, and some of those have gone on to wait "
+                "somewhere else. On a GPU this may hang, or give a wrong value.",
+                f"move line {apart[0].line} out of its branch, and guard only the use of its result. "
+                "Or name in its mask just the lanes that come to it.",
+            )
         if stop.reason == "stuck":
             return Finding(
                 "deadlock",
@@ -45,6 +67,8 @@ class StopObserver(Observer):
                 f"At most {scene.execution.slot_limit:,} {a_block}s of this launch run at once.",
                 f"release every lock that is taken, and do not wait for a {a_block} that may not have started.",
             )
+        if standstill := scene.execution.standstill:
+            return endless_loop(scene, standstill, where)
         if stop.reason == "runaway":
             return Finding(
                 "runaway",

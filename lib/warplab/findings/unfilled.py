@@ -27,4 +27,5 @@ class UnfilledObserver(Observer):
                 "which happens to suit a sum, and spoils a maximum of negative numbers.",
                 'give tl.load a value that changes nothing: other=0.0 for a sum or tl.dot, other=-float("inf") for a '
                 "maximum.",
+                is_advice=True,
             )

@@ -2,6 +2,7 @@
 
 from warplab.findings.finding import Finding
 from warplab.findings.observer import Observer, thread_of
+from warplab.findings.race_remedies import copy_not_awaited
 from warplab.gpu import addresses
 from warplab.gpu.core.layout import READS, UNSET_USED, WRITES
 from warplab.gpu.core.native import Record
@@ -17,16 +18,17 @@ _GLOBAL = (
     "add up in a local variable and write the result once, or fill the array first. "
     "If this array should hold an input, check the order of the launch's arguments.",
 )
-_IN_FLIGHT = " A copy by cp.async counts only once it has been waited for."
 
 
 class UnsetObserver(Observer):
     def observe(self, burst: Burst) -> None:
         if burst.has(UNSET_USED):
             events = burst.of_kind(UNSET_USED)
+            regions = events["detail"] >> addresses.OFFSET_BITS & (1 << addresses.REGION_BITS) - 1
             if self.scene.code.hides_threads:  # the compiler answers for its own shuffles and shared memory
-                regions = events["detail"] >> addresses.OFFSET_BITS & (1 << addresses.REGION_BITS) - 1
                 events = events[regions >= addresses.FIRST_LARGE_REGION]
+            elif self.scene.execution.program.reserved_bytes:  # and the system for its own
+                events = events[regions != addresses.FIRST_SHARED_REGION]
             self.tally(events, events["detail"] >> addresses.REGION_BITS + addresses.OFFSET_BITS, self._describe)
 
     def _use(self, pc: int) -> str:
@@ -41,17 +43,18 @@ class UnsetObserver(Observer):
         steps = [scene.step(source_pc, "the value is read")]
         use = scene.step(pc, f"{scene.thread(thread_of(event))} {self._use(pc)}")
         steps = [use] if (use.line, use.source) == (steps[0].line, steps[0].source) else [*steps, use]
+        space = scene.execution.regions["space"][region]
         if region == 0:
             subject = f"a shuffle with lane {offset}"
             explanation = f"Lane {offset} had exited or was not in the mask, so it had no value to give."
             remedy = "let every lane take part, with a harmless value if it has no data: 0 for a sum, -inf for a max."
+        elif space == addresses.SHARED and offset >= addresses.STILL_COPYING:
+            subject = str(scene.element(region, offset - addresses.STILL_COPYING, source_pc))
+            explanation, remedy = copy_not_awaited(scene, source_pc)
         else:
             subject = str(scene.element(region, offset, source_pc))
-            space = scene.execution.regions["space"][region]
             explanation, remedy = {addresses.SHARED: _SHARED, addresses.LOCAL: _LOCAL}.get(space, _GLOBAL)
             if space == addresses.GLOBAL and scene.verb(source_pc) == "updates":
                 remedy = scene.words["clear"]
-            if space == addresses.SHARED and scene.execution.program.copies_asynchronously:
-                explanation += _IN_FLIGHT
         title = f"Unset value from {subject} {scene.where(event['block'])}"
         return Finding("uninitialized", title, tuple(steps), explanation, remedy)

@@ -1,6 +1,13 @@
 """What things are called in each language."""
 
-_THREADS = {
+_ANY = {
+    "widen": "work out the offset in 64 bits.",
+    "carve": "declare one dynamic array, and give each part its own offset in it.",
+    "wait": "cp.async.wait_all",
+    "shared_bytes": "in kernel[blocks, threads, 0, shared_bytes]",
+    "device_scope": "give the atomic the scope .gpu.",
+}
+_THREADS = _ANY | {
     "block": "block",
     "thread": "thread",
     "guard": "guard this access, so that only threads whose index is inside the array make it.",
@@ -14,10 +21,33 @@ WORDS = {
         "atomic": "cuda.atomic.add",
         "atomic_max": "cuda.atomic.max",
         "fence": "cuda.threadfence()",
+        "warp_barrier": "cuda.syncwarp()",
+        "shuffle": "cuda.shfl_down_sync",
+        "widen": "convert one factor first, as in int64(row) * width, and keep the result in an int64.",
+        "carve": "declare one dynamic array and cut it into slices, as in left, right = both[:n], both[n:].",
     },
     "cuda_c": _THREADS
-    | {"barrier": "__syncthreads()", "atomic": "atomicAdd", "atomic_max": "atomicMax", "fence": "__threadfence()"},
-    "ptx": _THREADS | {"barrier": "bar.sync", "atomic": "atom.add", "atomic_max": "atom.max", "fence": "membar.gl"},
+    | {
+        "barrier": "__syncthreads()",
+        "atomic": "atomicAdd",
+        "atomic_max": "atomicMax",
+        "fence": "__threadfence()",
+        "warp_barrier": "__syncwarp()",
+        "shuffle": "__shfl_down_sync",
+        "widen": "convert one factor first, as in (long long)row * width, and keep the result in 64 bits.",
+        "carve": "declare one extern array and point into it, as in float *left = both, *right = both + n;",
+        "wait": "cp.async.wait_all, or __pipeline_commit() and __pipeline_wait_prior(0)",
+        "device_scope": "use the atomic without _block, or with cuda::thread_scope_device.",
+    },
+    "ptx": _THREADS
+    | {
+        "barrier": "bar.sync",
+        "atomic": "atom.add",
+        "atomic_max": "atom.max",
+        "fence": "membar.gl",
+        "warp_barrier": "bar.warp.sync",
+        "shuffle": "shfl.sync",
+    },
     "mlir": _THREADS
     | {
         "barrier": "gpu.barrier",
@@ -25,7 +55,8 @@ WORDS = {
         "atomic_max": "memref.atomic_rmw maximumf",
         "fence": "a second gpu.launch",
     },
-    "triton": {
+    "triton": _ANY
+    | {
         "block": "program",
         "thread": "program",
         "guard": "give this load or store a mask that is false outside the array, on every axis. If it has one, "
@@ -33,5 +64,7 @@ WORDS = {
         "align": "remove any tl.multiple_of or tl.max_contiguous that is not true of these offsets.",
         "clear": "clear the array before the launch, with .zero_().",
         "barrier": "tl.debug_barrier()",
+        "widen": "convert one factor first, as in rows.to(tl.int64) * stride.",
+        "device_scope": 'leave out scope="cta".',
     },
 }

@@ -27,6 +27,7 @@ MAX_SHARED_VARIABLES = STACK_REGION - FIRST_SHARED_REGION
 
 # The origin of an unset value packs an instruction, a region and an offset into 64 bits.
 PC_BITS, REGION_BITS, OFFSET_BITS = 17, 15, 32
+STILL_COPYING = 2 ** (OFFSET_BITS - 1)  # added to an offset in shared memory that an asynchronous copy has yet to reach
 MAX_INSTRUCTIONS, MAX_REGIONS, MAX_REGION_BYTES = 2**PC_BITS, 2**REGION_BITS, 2**OFFSET_BITS - 1
 
 

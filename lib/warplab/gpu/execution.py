@@ -18,6 +18,7 @@ from warplab.gpu.loading.program import Program
 from warplab.gpu.memory import Memory, host_bytes
 from warplab.gpu.printf import format_printf, read_string
 from warplab.gpu.slots import Slot
+from warplab.gpu.standstill import Standstill, Watch
 
 DEFAULT_BUDGET = 2**27  # instructions per thread
 _MAX_BUDGET = 2**31
@@ -47,7 +48,7 @@ class Burst:
 class Stop:
     """Why a launch ended early, and one thread that was involved."""
 
-    reason: str  # "stuck", "spinning", "runaway", "trap", "assert" or "stack"
+    reason: str  # "stuck", "spinning", "runaway", "standstill", "trap", "assert" or "stack"
     block: int
     thread: int
     pc: int
@@ -80,6 +81,7 @@ class Execution:
     ) -> None:
         self.program, self.geometry, self.memory, self.settings = program, geometry, memory, settings
         self.stop: Stop | None = None
+        self.standstill: Standstill | None = None
         self.printed: list[str] = []
         self.slots: list[Slot] = []
         self.ops = program.ops.view(np.uint8).copy().view(layout.OP)
@@ -174,7 +176,7 @@ class Execution:
             "threads": geometry.threads,
             "warp_count": geometry.warps,
             "register_bytes": self.initial_registers.size,
-            "shared_bytes": round_up(self.shared_bytes, 16),
+            "shared_bytes": round_up(self.shared_bytes + program.reserved_bytes, 16),
             "stack_bytes": program.stack_bytes,
             "has_calls": program.has_calls,
             "tracks_unset": tracks_unset,
@@ -230,7 +232,7 @@ class Execution:
         return int(self.ops["executed"].sum()) + _SETUP_PER_WARP * self.geometry.warps * self.blocks_done
 
     def run(self) -> Iterator[Burst]:
-        machine, outcome = self._machine, layout.NEEDS_SLOT
+        machine, outcome, watch = self._machine, layout.NEEDS_SLOT, Watch(self.program)
         while outcome != layout.DONE and self.stop is None:
             if outcome == layout.NEEDS_SLOT:
                 self._add_slot()
@@ -242,6 +244,8 @@ class Execution:
                 self.stop = Stop("stuck", int(self.current_slot.block["index"]), 0, 0)
             elif outcome in (layout.SPINNING, layout.RUNAWAY):
                 self._stop("spinning" if outcome == layout.SPINNING else "runaway")
+            if outcome in (layout.PAUSED, layout.HOST_CALL) and not self.stop:
+                self._stop_at_standstill(watch)
             burst = Burst(self._events[: machine["event_count"]], int(machine["event_kinds"]))
             if self.program.recursive:
                 self._stop_at_stack_overflow(burst.of_kind(layout.FAULT))
@@ -258,6 +262,11 @@ class Execution:
         block = self.current_slot.block
         thread = 32 * int(block["cursor"]) + self._stopped_lanes()[0]
         self.stop = Stop(reason, int(block["index"]), thread, int(self._machine["stop_pc"]), text)
+
+    def _stop_at_standstill(self, watch: Watch) -> None:
+        if found := watch.look(self.current_slot, self.ops["executed"]):
+            self.standstill = found
+            self.stop = Stop("standstill", int(self.current_slot.block["index"]), found.thread, found.loop[-1])
 
     def _stop_at_stack_overflow(self, faults: np.ndarray) -> None:
         start = self.regions["start"][addresses.STACK_REGION]

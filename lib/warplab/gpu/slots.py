@@ -59,5 +59,8 @@ class Slot:
             address_of(self._shared),
         )
 
+    def registers_of(self, warp: int) -> np.ndarray:
+        return self._registers[warp]
+
     def longs(self, warp: int, row: int) -> list[int]:
         return self._registers[warp, row : row + 2 * layout.ROW].view(np.uint64).tolist()

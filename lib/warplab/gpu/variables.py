@@ -7,7 +7,7 @@ from warplab.gpu.memory import Memory
 from warplab.ptx.errors import PtxError, UnsupportedPtx
 from warplab.ptx.literals import literal_bits
 from warplab.ptx.names import plain_name
-from warplab.ptx.syntax import Symbol, Variable
+from warplab.ptx.syntax import AddressByte, Symbol, Variable
 
 
 class Variables:
@@ -32,7 +32,8 @@ class Variables:
             if not isinstance(value, Symbol):
                 contents[position] = literal_bits(value, variable.type, variable.line)
             elif (address := self.addresses.get(value.name, functions.get(value.name))) is not None:
-                contents[position] = (address + value.offset) % 2**variable.type.bits
+                shift, bits = (value.shift, 8) if isinstance(value, AddressByte) else (0, variable.type.bits)
+                contents[position] = (address + value.offset >> shift) % 2**bits
             else:
                 raise PtxError(f"the address of `{plain_name(value.name)}` is not known here", variable.line)
         self._memory.write(self.addresses[variable.name], variable.size, contents.view(np.uint8))

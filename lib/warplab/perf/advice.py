@@ -208,5 +208,6 @@ def advise(analysis: Analysis) -> list[Finding]:
                 f"That costs about {format_seconds(cost)} of the {format_seconds(analysis.timing.seconds)} modelled."
             )
             title = f"{suspicion.title} in {analysis.code.name}"
-            findings.append(Finding(suspicion.kind, title, steps, f"{suspicion.explanation} {price}", suspicion.remedy))
+            explanation = f"{suspicion.explanation} {price}"
+            findings.append(Finding(suspicion.kind, title, steps, explanation, suspicion.remedy, is_advice=True))
     return findings

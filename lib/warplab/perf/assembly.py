@@ -8,10 +8,10 @@ import numpy as np
 
 from warplab.gpu.addresses import SHARED
 from warplab.gpu.core.layout import READS, STRONG, WRITES
+from warplab.gpu.loading.dataflow import Dataflow, dataflow_of
 from warplab.gpu.loading.kernel_cache import kernel_cache
 from warplab.gpu.loading.program import Program
 from warplab.gpu.loading.registry import FLOATS, HALVES
-from warplab.perf.dataflow import Dataflow
 from warplab.perf.expansion import KINDS, Expansion, expand, operations
 from warplab.ptx.syntax import Instruction, Number
 
@@ -108,7 +108,7 @@ def _widen(program: Program, flow: Dataflow, widths: np.ndarray, expansions: lis
 
 @kernel_cache
 def assemble(program: Program) -> Assembly:
-    ops, instructions, flow = program.ops, program.instructions, Dataflow(program)
+    ops, instructions, flow = program.ops, program.instructions, dataflow_of(program)
     expansions = list(map(expand, instructions))
     access = ops["flags"] & (READS | WRITES)
     widths = np.where(access, ops["width"], 0)

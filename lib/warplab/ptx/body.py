@@ -1,38 +1,25 @@
 """Reads the body of one function."""
 
 import itertools
+from collections import ChainMap
 from dataclasses import replace
 
-from warplab.ptx.declarations import SPACES, read_offset, read_type, read_variables
-from warplab.ptx.errors import PtxError, UnsupportedPtx
-from warplab.ptx.literals import read_integer, read_number
+from warplab.ptx.declarations import SPACES, read_type, read_variables
+from warplab.ptx.errors import PtxError
+from warplab.ptx.expressions import read_count, read_integer, read_offset
+from warplab.ptx.operands import read_instruction
 from warplab.ptx.scopes import Scope
-from warplab.ptx.syntax import (
-    Address,
-    Function,
-    Instruction,
-    Label,
-    Negated,
-    Number,
-    Operand,
-    Register,
-    SourceLine,
-    Statement,
-    Symbol,
-    Variable,
-    Vector,
-)
+from warplab.ptx.syntax import Function, Label, Register, SourceLine, Statement, Symbol, Variable
 from warplab.ptx.tokens import Tokens
 
 _MAX_NESTING = 64
-_CLOSERS = {"{": "}", "(": ")"}
 
 
 class BodyReader:
     """Gives every register, label and variable a name that no other function or scope shares."""
 
-    def __init__(self, tokens: Tokens, prefix: str) -> None:
-        self._tokens = tokens
+    def __init__(self, tokens: Tokens, prefix: str, module_variables: dict[str, Variable]) -> None:
+        self._tokens, self._variables = tokens, ChainMap({}, module_variables)
         self._suffixes = (f"@{prefix}.{number}" for number in itertools.count())
         self._scope = Scope(next(self._suffixes))
         self._origin: tuple[SourceLine, ...] = ()
@@ -69,7 +56,8 @@ class BodyReader:
             elif token.kind == "word" and tokens.peek(1).text == ":":
                 statements.extend((label, self._scope) for label in self._read_label(function))
             elif not tokens.accept(";"):
-                statements.append((self._read_instruction(), self._scope))
+                instructions = read_instruction(tokens, self._scope, self._variables, self._origin)
+                statements.extend((instruction, self._scope) for instruction in instructions)
         # Labels may be used before they are declared, so symbols are resolved last.
         function.body = [_resolve(statement, scope) for statement, scope in statements]
         for name, targets in function.branch_targets.items():
@@ -82,7 +70,9 @@ class BodyReader:
         return unique
 
     def _declare(self, variable: Variable) -> Variable:
-        return replace(variable, name=self._unique(variable.name, variable.line))
+        name = self._unique(variable.name, variable.line)
+        self._variables[name] = variable
+        return replace(variable, name=name)
 
     def _read_label(self, function: Function) -> list[Label]:
         tokens = self._tokens
@@ -133,77 +123,10 @@ class BodyReader:
         tokens = self._tokens
         type_, length, _ = read_type(tokens)
         while True:
-            name = tokens.take("word")
-            if length > 1:
-                self._scope.declare_vector(name, type_, length)
-            elif tokens.accept("<"):
-                self._scope.declare_range(name, type_, read_integer(tokens))
-                tokens.expect(">")
-            else:
-                self._scope.declare_register(name, type_)
+            self._scope.declare_registers(tokens.take("word"), type_, length, read_count(tokens))
             if not tokens.accept(","):
                 break
         tokens.expect(";")
-
-    def _read_instruction(self) -> Instruction:
-        tokens = self._tokens
-        line = tokens.peek().line
-        guard = self._read_predicate() if tokens.accept("@") else None
-        opcode, operands = tokens.take("word"), list[Operand]()
-        while not tokens.accept(";"):
-            if operands and not tokens.accept(","):
-                raise tokens.unexpected("`,` or `;`")
-            operands.append(self._read_operand(opcode))
-        return Instruction(opcode, tuple(operands), line, guard, self._origin)
-
-    def _read_predicate(self) -> Register | Negated:
-        negated = self._tokens.accept("!")
-        register = self._scope.register(self._tokens.peek().text)
-        if not isinstance(register, Register) or register.type.kind != "predicate":
-            raise self._tokens.unexpected("a predicate register")
-        self._tokens.take()
-        return Negated(register) if negated else register
-
-    def _read_operand(self, opcode: str) -> Operand:
-        tokens = self._tokens
-        if tokens.accept("["):
-            return self._read_address(opcode)
-        if tokens.peek().text in _CLOSERS:
-            closer, items = _CLOSERS[tokens.take()], list[Operand]()
-            while not tokens.accept(closer):
-                if items:
-                    tokens.expect(",")
-                items.append(self._read_scalar())
-            first: Operand = Vector(tuple(items))
-        else:
-            first = self._read_scalar()
-        return Vector((first, self._read_scalar())) if tokens.accept("|") else first
-
-    def _read_scalar(self) -> Operand:
-        tokens = self._tokens
-        if tokens.peek().text == "!":
-            return self._read_predicate()
-        if tokens.peek().kind != "word":
-            return read_number(tokens)
-        name = tokens.take()
-        if name == "WARP_SZ":
-            return Number(32)
-        return self._scope.register(name) or Symbol(name, read_offset(tokens))
-
-    def _read_address(self, opcode: str) -> Address:
-        tokens = self._tokens
-        if tokens.peek().kind == "word":
-            name = tokens.take()
-            base = self._scope.register(name) or Symbol(name)
-            if isinstance(base, Vector):
-                raise tokens.error(f"the vector `{name}` cannot be an address")
-            address = Address(base, read_offset(tokens))
-        else:
-            address = Address(None, read_integer(tokens))
-        if tokens.peek().text == ",":  # only textures and surfaces have such operands
-            raise UnsupportedPtx(f"the instruction `{opcode}`", tokens.peek().line)
-        tokens.expect("]")
-        return address
 
 
 def _resolve(statement: Statement, scope: Scope) -> Statement:

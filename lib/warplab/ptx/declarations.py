@@ -5,16 +5,18 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from warplab.ptx.errors import PtxError, UnsupportedPtx
-from warplab.ptx.literals import read_integer, read_number
-from warplab.ptx.syntax import FloatBits, Number, Symbol, Variable
+from warplab.ptx.expressions import read_count, read_integer, read_number, read_offset
+from warplab.ptx.syntax import AddressByte, FloatBits, Number, Symbol, Variable
 from warplab.ptx.tokens import Tokens
-from warplab.ptx.types import TYPES, Type
+from warplab.ptx.types import HALF_OF_128, TYPES, Type
 
 SPACES = (".global", ".const", ".shared", ".local", ".param")
 MAX_VARIABLE_BYTES = 2**28
 _MAX_ALIGNMENT = 2**16
 _MAX_DIMENSIONS = 8
-_OPAQUE_TYPES = (".texref", ".surfref", ".samplerref", ".b128")
+_OPAQUE_TYPES = (".texref", ".surfref", ".samplerref")
+_MAX_NUMBERED = 4096
+_BYTE_MASKS = {Number(0xFF << shift): shift for shift in range(0, 64, 8)}
 
 _Value = Number | FloatBits | Symbol
 
@@ -26,6 +28,8 @@ def read_type(tokens: Tokens) -> tuple[Type, int, int]:
         line, directive = tokens.peek().line, tokens.take()
         if directive[1:] in TYPES:
             type_ = TYPES[directive[1:]]
+        elif directive == ".b128":
+            type_, length = HALF_OF_128, 2
         elif directive in (".v2", ".v4"):
             length = int(directive[2])
         elif directive == ".align":
@@ -46,22 +50,23 @@ def read_type(tokens: Tokens) -> tuple[Type, int, int]:
     return type_, length, align or type_.size * length
 
 
-def read_offset(tokens: Tokens) -> int:
-    """The optional `+8` or `-8` after a name."""
-    return read_integer(tokens) if tokens.accept("+") or tokens.peek().text == "-" else 0
-
-
-def _read_value(tokens: Tokens) -> _Value:
-    if tokens.peek().kind != "word":
-        number = read_number(tokens)
-        if tokens.peek().text == "(":
-            raise UnsupportedPtx("a masked address in an initializer", tokens.peek().line)
-        return number
+def _read_address(tokens: Tokens) -> Symbol:
     generic = tokens.peek(1).text == "(" and tokens.accept("generic") and tokens.accept("(")
     name = tokens.take("word")
     if generic:
         tokens.expect(")")
     return Symbol(name, read_offset(tokens))
+
+
+def _read_value(tokens: Tokens) -> _Value:
+    if tokens.at_name:
+        return _read_address(tokens)
+    number = read_number(tokens)
+    if not isinstance(number, Number) or number not in _BYTE_MASKS or not tokens.accept("("):
+        return number
+    whole, shift = _read_address(tokens) if tokens.at_name else read_integer(tokens), _BYTE_MASKS[number]
+    tokens.expect(")")
+    return AddressByte(whole.name, whole.offset, shift) if isinstance(whole, Symbol) else Number(whole >> shift & 0xFF)
 
 
 def _read_values(tokens: Tokens, shape: list[int], start: int) -> Iterator[tuple[int, _Value]]:
@@ -80,8 +85,12 @@ def _read_values(tokens: Tokens, shape: list[int], start: int) -> Iterator[tuple
         row += 1
 
 
-def _read_declarator(tokens: Tokens, like: Variable) -> Variable:
+def _read_declarator(tokens: Tokens, like: Variable) -> list[Variable]:
     name, shape = tokens.take("word"), list[int]()
+    if (count := read_count(tokens)) is not None:
+        if not 0 < count <= _MAX_NUMBERED:
+            raise tokens.error(f"`{name}` must stand for 1 to {_MAX_NUMBERED:,} variables")
+        return [replace(like, name=f"{name}{number}") for number in range(count)]
     while tokens.accept("["):
         shape.append(0 if tokens.peek().text == "]" else read_integer(tokens))
         tokens.expect("]")
@@ -94,15 +103,15 @@ def _read_declarator(tokens: Tokens, like: Variable) -> Variable:
     variable = replace(like, name=name, count=max(math.prod(shape), filled))
     if variable.size > MAX_VARIABLE_BYTES:
         raise PtxError(f"`{name}` is larger than the limit of {MAX_VARIABLE_BYTES // 2**20} MiB", like.line)
-    return replace(variable, values=tuple(given.get(position, Number(0)) for position in range(filled)))
+    return [replace(variable, values=tuple(given.get(position, Number(0)) for position in range(filled)))]
 
 
 def read_variables(tokens: Tokens, linkage: str = "", several: bool = True) -> list[Variable]:
     """`.shared .align 4 .b8 tile[1024], other[16]`, without the closing semicolon."""
     line, space = tokens.peek().line, tokens.take()
     type_, length, align = read_type(tokens)
-    like = Variable("", space[1:], type_, length, align, line, linkage=linkage)
-    variables = [_read_declarator(tokens, like)]
+    like = Variable("", space[1:], type_, length, align, line, linkage=linkage, vector_length=length)
+    variables = _read_declarator(tokens, like)
     while several and tokens.accept(","):
-        variables.append(_read_declarator(tokens, like))
+        variables += _read_declarator(tokens, like)
     return variables

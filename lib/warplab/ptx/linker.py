@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from warplab.ptx.errors import PtxError
 from warplab.ptx.parser import parse_module
-from warplab.ptx.syntax import Function, Instruction, Module, Operand, Register, Symbol, leaves
+from warplab.ptx.syntax import Function, Module, Register, Symbol, Variable, leaves
 
 
 def link_modules(texts: Sequence[str]) -> Module:
@@ -26,31 +26,11 @@ def link_modules(texts: Sequence[str]) -> Module:
 
 
 def _hide_private_names(module: Module, number: int) -> None:
-    private = {name for name, function in module.functions.items() if not function.linkage}
-    private |= {name for name, variable in module.variables.items() if not variable.linkage}
-
-    def hidden(name: str) -> str:
-        return f"{name}@{number}" if name in private else name
-
-    def hide(operand: Operand) -> Operand:
-        return Symbol(hidden(operand.name), operand.offset) if isinstance(operand, Symbol) else operand
-
-    for function in module.functions.values():
-        function.name = hidden(function.name)
-        if function.body is not None:
-            function.body = [s.map_operands(hide) if isinstance(s, Instruction) else s for s in function.body]
-    module.functions = {function.name: function for function in module.functions.values()}
-    module.variables = {
-        hidden(name): replace(
-            variable,
-            name=hidden(name),
-            values=tuple(
-                Symbol(hidden(value.name), value.offset) if isinstance(value, Symbol) else value
-                for value in variable.values
-            ),
-        )
-        for name, variable in module.variables.items()
-    }
+    items: dict[str, Function | Variable] = {**module.functions, **module.variables}
+    hidden = {name: name if item.linkage else f"{name}@{number}" for name, item in items.items()}
+    module.redirect(hidden)
+    module.functions = {hidden[name]: replace(item, name=hidden[name]) for name, item in module.functions.items()}
+    module.variables = {hidden[name]: replace(item, name=hidden[name]) for name, item in module.variables.items()}
 
 
 def symbols_used(function: Function) -> Iterator[str]:
@@ -67,8 +47,9 @@ def pointed_to_functions(module: Module) -> list[str]:
     """Those whose address is taken anywhere: one kernel may store it, and another call it."""
     operands = [value for variable in module.variables.values() for value in variable.values]
     instructions = (item for function in module.functions.values() for item in function.instructions())
-    taken = {*operands, *(leaf for item in instructions if item.name != "call" for leaf in leaves(*item.operands))}
-    return [name for name, function in module.functions.items() if Symbol(name) in taken and not function.is_kernel]
+    used = (*operands, *(leaf for item in instructions if item.name != "call" for leaf in leaves(*item.operands)))
+    taken = {leaf.name for leaf in used if isinstance(leaf, Symbol)}
+    return [name for name, function in module.functions.items() if name in taken and not function.is_kernel]
 
 
 def extract_kernel(module: Module, entry: str) -> Module:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from warplab.ptx.body import BodyReader
 from warplab.ptx.declarations import SPACES, read_variables
 from warplab.ptx.errors import PtxError, UnsupportedPtx
-from warplab.ptx.literals import read_integer
+from warplab.ptx.expressions import read_integer
 from warplab.ptx.syntax import Function, Instruction, Module
 from warplab.ptx.tokens import Tokens
 
@@ -26,7 +26,7 @@ def kernel_signatures(text: str) -> dict[str, Function]:
 def parse_module(text: str, number: int = 0) -> Module:
     """`number` tells modules apart that will be linked together."""
     tokens, module, files = Tokens(text), Module(), dict[str, str]()
-    functions_read = 0
+    functions_read, aliases = 0, dict[str, str]()
     while tokens.peek().kind != "end":
         line = tokens.peek().line
         linkage = tokens.take()[1:] if tokens.peek().text in _LINKAGES else ""
@@ -37,14 +37,22 @@ def parse_module(text: str, number: int = 0) -> Module:
             tokens.expect(";")
         elif tokens.peek().text in (".entry", ".func"):
             functions_read += 1
-            function = _read_function(tokens, linkage, f"{number}.{functions_read}")
+            reader = BodyReader(tokens, f"{number}.{functions_read}", module.variables)
+            function = _read_function(tokens, linkage, reader)
             known = module.functions.get(function.name)
             if known is None or known.body is None:
                 module.functions[function.name] = function
             elif function.body is not None:
                 raise PtxError(f"`{function.name}` is defined twice", line)
+        elif tokens.accept(".alias"):
+            alias = tokens.take("word")
+            tokens.expect(",")
+            aliases[alias] = tokens.take("word")
+            tokens.expect(";")
         else:
             _read_header(tokens, module, files)
+    if aliases:
+        module.redirect(aliases)
     for function in module.functions.values():
         _name_files(function, files)
     return module
@@ -78,8 +86,8 @@ def _read_header(tokens: Tokens, module: Module, files: dict[str, str]) -> None:
             _read_integers(tokens)
     elif tokens.accept(".pragma"):
         tokens.skip_past(";")
-    elif tokens.peek().text in (".alias", ".tex"):
-        raise UnsupportedPtx(f"the directive `{tokens.peek().text}`", line)
+    elif tokens.accept(".tex"):
+        raise UnsupportedPtx("the directive `.tex`", line)
     else:
         raise tokens.unexpected("a function, a variable or a directive")
 
@@ -94,9 +102,8 @@ def _unescape(match: re.Match[bytes]) -> bytes:
     return bytes([int(match[1], 8)]) if len(match[1]) == 3 else match[1]
 
 
-def _read_function(tokens: Tokens, linkage: str, prefix: str) -> Function:
+def _read_function(tokens: Tokens, linkage: str, reader: BodyReader) -> Function:
     line, is_kernel = tokens.peek().line, tokens.take() == ".entry"
-    reader = BodyReader(tokens, prefix)
     results = reader.read_parameters() if tokens.peek().text == "(" else []
     function = Function(tokens.take("word"), line, is_kernel, linkage, results=results)
     if tokens.peek().text == "(":

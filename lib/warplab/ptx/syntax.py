@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from typing import TypeVar
 
 from warplab.ptx.types import Type
 
@@ -20,6 +21,13 @@ class Symbol:
 
     name: str
     offset: int = 0
+
+
+@dataclass(frozen=True)
+class AddressByte(Symbol):
+    """One byte of an address, in an initializer."""
+
+    shift: int = 0
 
 
 @dataclass(frozen=True)
@@ -54,6 +62,7 @@ class Vector:
 
 
 Operand = Register | Symbol | Number | FloatBits | Negated | Address | Vector
+_Operand = TypeVar("_Operand", bound=Operand)
 SourceLine = tuple[str, int]
 
 
@@ -107,6 +116,7 @@ class Variable:
     line: int
     values: tuple[Number | FloatBits | Symbol, ...] = ()
     linkage: str = ""
+    vector_length: int = 1
 
     @property
     def size(self) -> int:
@@ -136,6 +146,20 @@ class Module:
     target: int = 0  # 75 for sm_75
     functions: dict[str, Function] = field(default_factory=dict)
     variables: dict[str, Variable] = field(default_factory=dict)
+
+    def redirect(self, names: Mapping[str, str]) -> None:
+        """Makes each use of one of these names a use of the name that it maps to."""
+
+        def change(operand: _Operand) -> _Operand:
+            if isinstance(operand, Symbol) and operand.name in names:
+                return replace(operand, name=names[operand.name])
+            return operand
+
+        for function in self.functions.values():
+            if function.body is not None:
+                function.body = [s.map_operands(change) if isinstance(s, Instruction) else s for s in function.body]
+        for name, variable in self.variables.items():
+            self.variables[name] = replace(variable, values=tuple(map(change, variable.values)))
 
 
 def leaves(*operands: Operand | None) -> Iterator[Operand]:

@@ -9,12 +9,12 @@ MAX_CHARACTERS = 16 * 2**20
 
 _TOKEN = re.compile(
     r"""
-      (?P<skip>      (?:\s+ | //[^\n]* | /\*.*?\*/ | \.section\s+[\w.]+\s*\{[^{}]*\})+ )
-    | (?P<word>      [A-Za-z_$%][\w$]*(?:(?:\.|::)[\w$]+)* )
+      (?P<skip>      (?:\s+ | (?://|\#)[^\n]* | /\*.*?\*/ | \.section\s+[\w.]+\s*\{[^{}]*\})+ )
+    | (?P<word>      (?:[A-Za-z_$]|%(?=[\w$]))[\w$]*(?:(?:\.|::)[\w$]+)* )
     | (?P<directive> \.[A-Za-z_]\w* )
-    | (?P<number>    \d+\.\d*(?:[eE][-+]?\d+)? | \d+[eE][-+]?\d+ | \d\w* )
+    | (?P<number>    (?:\d+\.\d*|\.\d+)(?:[eE][-+]?\d+)? | \d+[eE][-+]?\d+ | \d\w* )
     | (?P<string>    "(?:[^"\\\n]|\\.)*" )
-    | (?P<mark>      [-+*,;:(){}\[\]<>@!|=] )
+    | (?P<mark>      << | >> | [<>=!]= | && | \|\| | /(?!\*) | [-+*%,;:?(){}\[\]<>@!~&^|=] )
     """,
     re.VERBOSE | re.DOTALL | re.ASCII,
 )
@@ -51,6 +51,10 @@ class Tokens:
 
     def peek(self, ahead: int = 0) -> Token:
         return self._tokens[min(self._position + ahead, len(self._tokens) - 1)]
+
+    @property
+    def at_name(self) -> bool:
+        return self.peek().kind == "word" and self.peek().text != "WARP_SZ"
 
     def take(self, kind: str | None = None) -> str:
         token = self.peek()

@@ -45,3 +45,4 @@ TYPES = {
 PRED, F32, F64 = TYPES["pred"], TYPES["f32"], TYPES["f64"]
 U8, U16, U32, U64 = (integer(bits) for bits in _WIDTHS)
 S32, S64 = TYPES["s32"], TYPES["s64"]
+HALF_OF_128 = Type("b64", "bits", 64)  # a .b128 is kept as a vector of two

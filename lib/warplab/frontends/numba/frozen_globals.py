@@ -79,4 +79,5 @@ def stale_globals(kernel: str, frozen: list[Frozen]) -> Iterator[Finding]:
                 (calling_step("launches"),),
                 f"A kernel keeps the globals that it was compiled with. `{item.name}` {change}.",
                 "run the kernel's definition again, or pass the value as an argument.",
+                is_advice=True,
             )

@@ -3,6 +3,7 @@
 from warplab.gpu.core.layout import (
     ALIGNED,
     ALL_LANES,
+    BAD_COUNT,
     BARRIER,
     BARRIER_MISMATCH,
     BARRIER_MISSED,
@@ -56,7 +57,10 @@ def _arrive(machine: Record, block: Record, warp: Record) -> None:
     block.arrived[number] |= 1 << warp.index
     block.expected[number] = 0
     if op.flags & COUNTED:
-        block.expected[number] = max(1, words_at(warp.registers + op.operands[1])[lane] // 32)
+        threads = words_at(warp.registers + op.operands[1])[lane]
+        block.expected[number] = max(1, threads // 32)
+        if threads % 32 or threads > 32 * machine.warp_count:
+            emit(machine, block, warp, BAD_COUNT, op.pc, warp.live).detail = threads
     elif op.flags & ALIGNED:
         _check_same_barrier(machine, block, warp)
     if op.flags & REDUCES:

@@ -65,6 +65,7 @@ OP = struct(
     pc="i4",
     results="i4",  # how many of its operands it writes
     rejoin="i4",  # see loading.detours
+    meeting="i4",  # equal for the warp instructions at which lanes can meet each other
     site="i4",  # equal for ops that the compiler made from the same piece of source
 )
 
@@ -204,6 +205,8 @@ BARRIER_MISMATCH = 9  # `other` and `detail`: a thread and the different barrier
 BARRIER_MISSED = 10  # `other` and `detail`: a thread that has exited, and its last store
 NOT_A_MEMBER = 11  # `detail`: the member mask that leaves the lane out
 EXECUTED = 12  # the traced block is about to run an op. `changed`: those of `lanes` that its guard lets through
+PART_OF_A_WARP = 13  # `lanes` alone came to an instruction that needs all 32
+BAD_COUNT = 14  # `detail`: a barrier's number of threads, which is no number of this block's warps
 
 EVENT = struct(  # three cache lines
     offsets="(32,)u4",  # first, so that the record's address is theirs

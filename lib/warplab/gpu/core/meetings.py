@@ -1,7 +1,7 @@
 """Instructions at which the lanes of one warp wait for each other: shuffles, votes and the like.
 
 Each lane has put its member mask in MEMBERS and its value in STAGE. The members may arrive at
-different instructions, as from the two arms of an `if`; each then runs its own.
+different instructions with one opcode, as from the two arms of an `if`; each then runs its own.
 """
 
 from warplab.gpu.core.layout import (
@@ -14,6 +14,7 @@ from warplab.gpu.core.layout import (
     NOT_A_MEMBER,
     OPERANDS,
     ORDERS,
+    PART_OF_A_WARP,
     PARTY,
     STEP_PARAMETERS,
     SWITCH,
@@ -27,6 +28,8 @@ from warplab.gpu.core.state import emit, park
 @helper
 def _perform(machine: Record, block: Record, warp: Record, op: Record, lanes: int, party: int) -> None:
     fill_words(warp.registers + PARTY, ALL_LANES, party)
+    if op.flags & ALIGNED and party != ALL_LANES:
+        emit(machine, block, warp, PART_OF_A_WARP, op.pc, party)
     if op.handler:
         operands = address(op) + OPERANDS
         if block.tainted:
@@ -44,15 +47,26 @@ def _perform(machine: Record, block: Record, warp: Record, op: Record, lanes: in
 
 
 @helper
+def _at_the_same_kind(machine: Record, warp: Record, lanes: int, op: Record) -> int:
+    alike = 0
+    while lanes:
+        pc = warp.lane_pc[first_lane(lanes)]
+        there = lanes & words_equal(address(warp) + LANE_PC, pc)
+        lanes &= ~there
+        if pc == op.pc or (op_at(machine.ops, pc).meeting == op.meeting and not op.flags & ALIGNED):
+            alike |= there
+    return alike
+
+
+@helper
 def _release_complete_parties(machine: Record, block: Record, warp: Record) -> None:
     unexamined = warp.at_meeting
     while unexamined:
         lane = first_lane(unexamined)
         members = words_at(warp.registers + MEMBERS)[lane]
         party = warp.at_meeting & words_equal(warp.registers + MEMBERS, members)
+        party = _at_the_same_kind(machine, warp, party, op_at(machine.ops, warp.lane_pc[lane]))
         unexamined &= ~party
-        if op_at(machine.ops, warp.lane_pc[lane]).flags & ALIGNED:
-            party &= words_equal(address(warp) + LANE_PC, warp.lane_pc[lane])
         if members & warp.live & ~party:
             continue
         warp.at_meeting &= ~party

@@ -5,13 +5,14 @@ marked with the load's origin, and the blame falls when the value decides what a
 or is written to global memory.
 """
 
-from warplab.gpu.addresses import FIRST_LARGE_REGION, GLOBAL, LOCAL, OFFSET_BITS, REGION_BITS
+from warplab.gpu.addresses import FIRST_LARGE_REGION, GLOBAL, LOCAL, OFFSET_BITS, REGION_BITS, STILL_COPYING
 from warplab.gpu.core.layout import (
     BLOCK,
     CARRIED,
     EVENT,
     FAULT,
     FIRST_FREE_ROW,
+    IN_FLIGHT,
     MACHINE,
     OP,
     READS,
@@ -43,7 +44,7 @@ def _origin(op: Record, region: int, offset: int, size: int, map_: int, carried:
         if state == CARRIED:
             origin = longs_at(carried)[position]
         elif state != SET:
-            origin = (op.pc << REGION_BITS | region) << OFFSET_BITS | offset
+            origin = (op.pc << REGION_BITS | region) << OFFSET_BITS | offset | STILL_COPYING * (state == IN_FLIGHT)
         elif region < FIRST_LARGE_REGION:
             return 0
     return origin

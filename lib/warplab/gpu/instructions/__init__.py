@@ -14,5 +14,6 @@ from warplab.gpu.instructions import (  # noqa: F401
     memory,
     move,
     synchronize,
+    video,
     warp,
 )

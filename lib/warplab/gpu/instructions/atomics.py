@@ -67,6 +67,6 @@ def atomic(encoder: Encoder, instruction: Instruction, opcode: Opcode) -> None:
     if len(operands) != 3 + (update == "cas") or isinstance(operands[0], Vector):
         raise opcode.bad_operands()
     result, address, *values = operands
-    with memory_order(encoder, instruction, opcode):
-        name, flags = f"atom.{update}.{opcode.type.name}", READS | WRITES | STRONG
+    with memory_order(encoder, instruction, opcode) as order:
+        name, flags = f"atom.{update}.{opcode.type.name}", READS | WRITES | STRONG | order
         add_access(encoder, instruction, opcode, address, [result, *values], _write_atomic, name, flags)

@@ -2,11 +2,12 @@
 
 import functools
 import operator
+from collections.abc import Iterator
 
 from warplab.gpu.codegen.lanes import Lanes, join
 from warplab.gpu.codegen.operation import Operation
 from warplab.gpu.loading.registry import BITS, INTEGERS, formula
-from warplab.ptx.types import S32, U8, U32, U64, integer
+from warplab.ptx.types import PRED, S32, U8, U32, U64, integer
 
 LOGICAL = (*BITS, "pred")
 WIDE_BITS = ("b32", "b64")
@@ -51,13 +52,21 @@ def logical_not(op: Operation, a: Lanes) -> Lanes:
     return a.eq(0).to(a.type)
 
 
-@formula("lop3", ("b32",), only_forms=lambda: (f"lop3.b32 >b32, <b32, <b32, <b32, {n}" for n in range(0, 256, 15)))
-def lookup_table(op: Operation, a: Lanes, b: Lanes, c: Lanes, table: Lanes) -> Lanes:
+def _tables() -> Iterator[str]:
+    yield from (f"lop3.b32 >b32, <b32, <b32, <b32, {table}" for table in range(0, 256, 15))
+    yield from (f"lop3.{name}.b32 >b32|>pred, <b32, <b32, <b32, 0x80, <pred" for name in ("and", "or"))
+
+
+@formula("lop3", ("b32",), lambda op: (*[op.type] * 4, PRED), only_forms=_tables)
+def lookup_table(op: Operation, a: Lanes, b: Lanes, c: Lanes, table: Lanes, q: Lanes | None = None) -> list[Lanes]:
     def term(row: int) -> Lanes:
         inputs = (a if row & 4 else ~a) & (b if row & 2 else ~b) & (c if row & 1 else ~c)
         return inputs & -(table >> row & 1)
 
-    return functools.reduce(operator.or_, map(term, range(8)))
+    result = functools.reduce(operator.or_, map(term, range(8)))
+    if q is None:
+        return [result]
+    return [result, result.ne(0) & q if op.require("and", "or") == "and" else result.ne(0) | q]
 
 
 def _left(a: Lanes, count: Lanes) -> Lanes:

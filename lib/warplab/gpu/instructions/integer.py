@@ -24,13 +24,12 @@ def _sum(op: Operation, a: Lanes, b: Lanes, subtract: bool = False) -> Lanes:
     """a + b or a - b, with the saturation and the carries that the opcode asks for."""
     if op.type == S32 and op.take("sat"):
         return clamp(a.to(S64) - b.to(S64) if subtract else a.to(S64) + b.to(S64), S32)
-    a, b = a.bits, b.bits
-    carry = op.row(CARRY, U32).to(a.type) & 1 if op.name in ("addc", "subc", "madc") else a.like(0)
-    partial = a - b if subtract else a + b
-    total = partial - carry if subtract else partial + carry
+    # A GPU subtracts as a + ~b + 1, so the carry of a subtraction means "no borrow".
+    a, b = a.bits, ~b.bits if subtract else b.bits
+    partial = a + b
+    total = partial + (op.row(CARRY, U32).to(a.type) & 1 if op.name in ("addc", "subc", "madc") else int(subtract))
     if op.take("cc"):
-        wrapped = (a < b) | (partial < carry) if subtract else (partial < a) | (total < partial)
-        op.set_row(CARRY, wrapped.to(U32))
+        op.set_row(CARRY, ((partial < a) | (total < partial)).to(U32))
     return total
 
 

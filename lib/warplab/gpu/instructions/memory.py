@@ -100,15 +100,16 @@ def without_cache_policy(instruction: Instruction, opcode: Opcode) -> tuple[Oper
 
 
 @contextmanager
-def memory_order(encoder: Encoder, instruction: Instruction, opcode: Opcode) -> Iterator[bool]:
-    """Puts the fences of .release and .acquire around an access. Yields whether it is a strong one."""
+def memory_order(encoder: Encoder, instruction: Instruction, opcode: Opcode) -> Iterator[int]:
+    """Puts the fences of .release and .acquire around an access. Yields its flags."""
     order = opcode.take("relaxed", "acquire", "release", "acq_rel", "volatile", "cv")
     scope = opcode.take("cta", "gpu", "sys") or "gpu"
     if order in ("release", "acq_rel"):
         encoder.encode(instruction.helper(f"fence.release.{scope}"))
     # Volatile is how older code polls and publishes. Where nothing does either, it is an attempt to do
     # without a barrier, and is checked like a plain access.
-    yield encoder.synchronizes_by_memory if order in ("volatile", "cv") else order is not None
+    is_strong = encoder.synchronizes_by_memory if order in ("volatile", "cv") else order is not None
+    yield is_strong * layout.STRONG | (scope == "cta") * layout.BLOCK_SCOPE
     if order in ("acquire", "acq_rel"):
         encoder.encode(instruction.helper(f"fence.acquire.{scope}"))
 
@@ -179,8 +180,8 @@ def load(encoder: Encoder, instruction: Instruction, opcode: Opcode) -> None:
         offset = encoder.parameter_offsets[address.base.name] + address.offset
         _load_parameter(encoder, instruction, offset, opcode.type)
         return
-    with memory_order(encoder, instruction, opcode) as strong:
-        flags = layout.READS | strong * layout.STRONG | _quietly(instruction, opcode)
+    with memory_order(encoder, instruction, opcode) as order:
+        flags = layout.READS | order | _quietly(instruction, opcode)
         add_access(encoder, instruction, opcode, address, [target], _write_load, f"ld.{opcode.type.name}", flags)
 
 
@@ -189,8 +190,8 @@ def store(encoder: Encoder, instruction: Instruction, opcode: Opcode) -> None:
     operands = without_cache_policy(instruction, opcode)
     if len(operands) != 2:
         raise opcode.bad_operands()
-    with memory_order(encoder, instruction, opcode) as strong:
-        flags = layout.WRITES | strong * layout.STRONG | _quietly(instruction, opcode)
+    with memory_order(encoder, instruction, opcode) as order:
+        flags = layout.WRITES | order | _quietly(instruction, opcode)
         name = f"st.{opcode.type.name}"
         add_access(encoder, instruction, opcode, operands[0], operands[1:], _write_store, name, flags)
 

@@ -13,7 +13,8 @@ from warplab.gpu.loading.registry import decoder, formula, no_forms, unset_if_an
 from warplab.ptx.syntax import Instruction, Number, Symbol
 from warplab.ptx.types import TYPES, U64, integer
 
-_CLOCKS = tuple(map(Symbol, ("%clock", "%clock64", "%globaltimer", "%globaltimer_lo")))
+_CLOCKS = dict.fromkeys(map(Symbol, ("%clock", "%clock64", "%globaltimer", "%globaltimer_lo")), 0)
+_CLOCKS |= dict.fromkeys(map(Symbol, ("%clock_hi", "%globaltimer_hi")), 32)  # the bit that each starts at
 
 
 def _write_move(op: Operation) -> None:
@@ -53,9 +54,10 @@ def _moves() -> Iterator[str]:
 
 @decoder("mov", forms=_moves)
 def move(encoder: Encoder, instruction: Instruction, opcode: Opcode) -> None:
-    if instruction.operands[1:] and instruction.operands[1] in _CLOCKS:
+    if instruction.operands[1:] and isinstance(clock := instruction.operands[1], Symbol) and clock in _CLOCKS:
         now = encoder.temporary(U64)
         encoder.step(instruction, steps.read_clock, rows=[encoder.row(now, U64, instruction.line)])
+        encoder.encode(instruction.helper("shr.u64", now, now, Number(_CLOCKS[clock])))
         encoder.encode(instruction.helper(f"cvt.u{opcode.type.bits}.u64", instruction.operands[0], now))
     elif opcode.modifiers:
         encoder.compute(instruction, _write_vector_move, _each_from_its_own)

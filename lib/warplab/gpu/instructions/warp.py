@@ -3,6 +3,7 @@
 import functools
 import itertools
 import operator
+import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
@@ -36,9 +37,13 @@ def add_meeting(
     write: Writer | None = None,
     origins: OriginRule | None = None,
     flags: int = 0,
+    opcode: str = "",
 ) -> None:
+    """`opcode` is the one in the PTX, if `instruction` has another."""
+    kind = zlib.crc32(" ".join(sorted((opcode or instruction.opcode).split("."))).encode()) >> 1
     encoder.encode(instruction.helper("mov.b32", fixed_register(MEMBERS, U32), members))
-    encoder.step(instruction, meet, write=write and (write, instruction.opcode), origins=origins, flags=flags)
+    writer = write and (write, instruction.opcode)
+    encoder.step(instruction, meet, write=writer, origins=origins, flags=flags, meeting=kind)
 
 
 def _in_party(op: Operation, lanes: Lanes) -> Lanes:
@@ -110,7 +115,7 @@ def shuffle(encoder: Encoder, instruction: Instruction, opcode: Opcode) -> None:
     encoder.compute(find_source, _write_source_lane, unset_if_any_operand_is)
     encoder.encode(instruction.helper("mov.b32", stage, value))
     exchange = replace(instruction, opcode="shfl.b32", operands=(result, stage, source, origin))
-    add_meeting(encoder, exchange, members, _write_shuffle, _unset_if_source_is)
+    add_meeting(encoder, exchange, members, _write_shuffle, _unset_if_source_is, opcode=instruction.opcode)
     if wants_inside not in (None, Symbol("_")):
         encoder.encode(instruction.helper("mov.pred", wants_inside, inside))
 

@@ -39,12 +39,13 @@ _LANE_CONSTANTS = {
     "%lanemask_le": 2 * _BIT - 1,
     "%lanemask_ge": 2**32 - _BIT,
     "%lanemask_gt": 2**32 - 2 * _BIT,
+    **{f"%envreg{number}": 0 * _LANE for number in (0, *range(3, 32))},
 }
 LAUNCH_CONSTANTS = (
     *(f"%{name}.{axis}" for name in ("ntid", "nctaid") for axis in _AXES),
     *("%dynamic_smem_size", "%total_smem_size", "%nsmid", "%nwarpid", "%envreg1", "%envreg2"),
 )
-_OTHER_SPECIALS = ("smid", "gridid", "envreg", "pm", "clock", "globaltimer", "cluster", "ncluster", "is_")
+_OTHER_SPECIALS = ("smid", "gridid", "reserved_", "pm", "clock", "globaltimer", "cluster", "ncluster", "is_")
 
 
 @dataclass(frozen=True)
@@ -100,6 +101,8 @@ class Encoder:
         self.constants: list[tuple[int, int, int | np.ndarray]] = [(layout.ALWAYS, 1, 1)]
         self.late_constants: list[LateConstant] = []
         self.symbol_lines: dict[str, int] = {}  # where each late symbol is first used
+        self.row_bits: dict[int, int] = {}
+        self.named_rows: dict[int, str] = {}
         self._rows: dict[object, int] = {}
         self._parameters: dict[Symbol, Parameter] = {}
         self._numbers = itertools.count()
@@ -128,7 +131,7 @@ class Encoder:
         return symbol
 
     def _new_row(self, key: object, bits: int, line: int) -> int:
-        self._rows[key] = self.register_bytes
+        self._rows[key], self.row_bits[self.register_bytes] = self.register_bytes, bits
         self.register_bytes += layout.ROW * (2 if bits == 64 else 1)
         if self.register_bytes > MAX_REGISTER_BYTES:
             raise UnsupportedPtx(f"more than {MAX_REGISTER_BYTES // layout.ROW:,} registers", line)
@@ -148,7 +151,7 @@ class Encoder:
             raise PtxError("expected a register or a constant", line)
         if operand.name in _SPECIAL_ROWS:
             return _SPECIAL_ROWS[operand.name]
-        if operand.name in self._addresses:
+        if operand.name in self._addresses and self.space_of(operand) != "shared":
             return self._constant_row(self._addresses[operand.name] + operand.offset, type_, line)
         return self._rows.get((operand, type_.bits)) or self._symbol_row(operand, type_, line)
 
@@ -160,7 +163,10 @@ class Encoder:
 
     def _symbol_row(self, symbol: Symbol, type_: Type, line: int) -> int:
         row = self._new_row((symbol, type_.bits), type_.bits, line)
-        if symbol.name in _LANE_CONSTANTS:
+        self.named_rows[row] = symbol.name
+        if symbol.name in self._addresses:  # dynamic shared arrays have one address, and a row each
+            self.constants.append((row, type_.bits, self._addresses[symbol.name] + symbol.offset))
+        elif symbol.name in _LANE_CONSTANTS:
             self.constants.append((row, type_.bits, _LANE_CONSTANTS[symbol.name]))
         elif symbol.name.startswith("%") and symbol.name not in LAUNCH_CONSTANTS:
             if symbol.name.removeprefix("%").startswith(_OTHER_SPECIALS):

@@ -15,14 +15,17 @@ from warplab.gpu.loading.detours import mark_detours
 from warplab.gpu.loading.encoder import LAUNCH_CONSTANTS, Encoder, LateConstant, fill_row
 from warplab.gpu.loading.kernel_cache import kernel_cache
 from warplab.ptx.errors import PtxError, UnsupportedPtx
-from warplab.ptx.linker import extract_kernel, link_modules, pointed_to_functions
+from warplab.ptx.linker import extract_kernel, link_modules, pointed_to_functions, symbols_used
 from warplab.ptx.names import plain_name
 from warplab.ptx.syntax import Function, Instruction, Label, Module, Symbol, Variable
+from warplab.ptx.types import U8
 
 NEWEST_TARGET = 89
 MAX_PARAMETER_BYTES = 32764
 MAX_STACK_BYTES = 512 * 1024  # CUDA's limit on local memory per thread
 _ORDERED_ACCESS = ("fence", "membar", ".acquire", ".release", ".acq_rel", "bra.polls")
+# From sm_80 on, each block has 1 KiB for the system. Cooperative groups keep their larger tiles there.
+_RESERVED = Variable("%reserved_smem_offset_1", "shared", U8, 1024, 16, 1)
 
 
 @dataclass(frozen=True)
@@ -40,10 +43,14 @@ class Program:
     function_addresses: dict[str, int]
     registers: np.ndarray  # one warp's, with the constants filled in
     late_constants: list[LateConstant]
+    row_bits: dict[int, int]
+    named_rows: dict[int, str]  # those that hold a variable's address or a special register
     parameters: list[tuple[int, int]]  # (offset, size)
     parameter_bytes: int
     variables: list[Variable]  # in global and constant memory
     shared_arrays: list[SharedArray]  # dynamic shared memory comes last
+    dynamic_arrays: list[str]  # its names
+    reserved_bytes: int  # of the first, if that is the system's and not the kernel's
     stack_bytes: int
     has_calls: bool
     recursive: bool
@@ -51,11 +58,12 @@ class Program:
 
     @property
     def static_shared_bytes(self) -> int:
-        return max((array.offset + (array.size or 0) for array in self.shared_arrays[:-1]), default=0)
+        ends = (array.offset + (array.size or 0) for array in self.shared_arrays[:-1])
+        return max(ends, default=0) - self.reserved_bytes
 
     def shared_bytes(self, dynamic: int) -> int:
         """Of one block, with the padding that aligns its `dynamic` bytes."""
-        return self.shared_arrays[-1].offset + dynamic
+        return self.shared_arrays[-1].offset + dynamic - self.reserved_bytes
 
     @functools.cached_property
     def has_barriers(self) -> bool:
@@ -161,7 +169,8 @@ def load_program(texts: tuple[str, ...], entry: str) -> Program:
         *(v for item in module.functions.values() for v in item.variables),
     ]
     in_memory = [variable for variable in declared if variable.space in ("global", "const")]
-    shared_arrays, fixed = _lay_out_shared([variable for variable in declared if variable.space == "shared"])
+    reserved = [_RESERVED] * any(_RESERVED.name in symbols_used(function) for function in module.functions.values())
+    shared_arrays, fixed = _lay_out_shared([*reserved, *(item for item in declared if item.space == "shared")])
     parameters, parameter_bytes = _lay_out_parameters(kernel)
     offsets = {name: offset for name, (offset, _) in parameters.items()}
     spaces = {v.name: v.space for v in in_memory} | dict.fromkeys(fixed, "shared") | dict.fromkeys(offsets, "param")
@@ -186,10 +195,14 @@ def load_program(texts: tuple[str, ...], entry: str) -> Program:
         function_addresses=functions,
         registers=registers,
         late_constants=late_constants,
+        row_bits=encoder.row_bits,
+        named_rows=encoder.named_rows,
         parameters=list(parameters.values()),
         parameter_bytes=parameter_bytes,
         variables=in_memory,
         shared_arrays=shared_arrays,
+        dynamic_arrays=[item.name for item in declared if item.space == "shared" and not item.count],
+        reserved_bytes=sum(variable.size for variable in reserved),
         stack_bytes=flat.stack_bytes,
         has_calls=flat.has_calls,
         recursive=flat.recursive,

@@ -1,11 +1,13 @@
-"""Which registers each op reads and writes, and what can be proved of their low bits."""
+"""Which registers each op reads and writes, where their values go, and what can be proved of their low bits."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
+from warplab.gpu.addresses import GENERIC, SHARED
 from warplab.gpu.core import layout
+from warplab.gpu.loading.kernel_cache import kernel_cache
 from warplab.gpu.loading.program import Program
 
 _BITS = 4  # enough to show that an address is a multiple of 16
@@ -81,6 +83,24 @@ class Dataflow:
         readers = self.readers.get(self.results[pc][0], ()) if len(self.results[pc]) == 1 else ()
         return readers[0] if len(readers) == 1 and self.basic_block[readers[0]] == self.basic_block[pc] else None
 
+    def users(
+        self, rows: Iterable[int], through_shared: bool = False, passes: Callable[[int], bool] = lambda pc: True
+    ) -> set[int]:
+        """The ops that read these registers, or what follows from them by way of ops that a value `passes`."""
+        ops, pending, found = self._program.ops, list(rows), set[int]()
+        seen, in_shared = set(pending), np.isin(ops["space"], (GENERIC, SHARED)) & through_shared
+        stores = set(np.flatnonzero(in_shared & (ops["flags"] & layout.WRITES != 0)).tolist())
+        loads = np.flatnonzero(in_shared & (ops["flags"] & layout.READS != 0)).tolist()
+        while pending:
+            for pc in self.readers.get(pending.pop(), ()):
+                found.add(pc)
+                results = self.results[pc] if passes(pc) else []
+                if loads and pc in stores:
+                    results, loads = [*results, *(row for load in loads for row in self.results[load])], []
+                pending += (row for row in results if row not in seen)
+                seen.update(results)
+        return found
+
     def _result_bits(self, pc: int, inputs: Sequence[LowBits]) -> LowBits:
         parts = self._program.instructions[pc].opcode.split(".")
         if len(self.results[pc]) != 1 or {"hi", "sat", *_FLOATS}.intersection(parts):
@@ -121,3 +141,6 @@ class Dataflow:
                 if before and known[row] != before:
                     pending += self.readers.get(row, ())
         return known
+
+
+dataflow_of = kernel_cache(Dataflow)

@@ -1,0 +1,64 @@
+"""Unordered accesses that cannot change a result."""
+
+import functools
+
+import numpy as np
+
+from warplab.findings.race_remedies import writes_back
+from warplab.findings.scene import Scene
+from warplab.gpu.core.layout import ACCESS, ALL_LANES, BRANCH, READS, STRONG, WRITES
+from warplab.gpu.execution import Burst
+from warplab.gpu.loading.branches import branches_of
+from warplab.gpu.loading.dataflow import dataflow_of
+from warplab.gpu.loading.kernel_cache import kernel_cache
+from warplab.gpu.loading.program import Program
+
+
+@kernel_cache
+def elected_by(program: Program, atomic: int) -> frozenset[int]:
+    """The ops that run only if an atomic's result was one certain number.
+
+    If all the other atomics came before such an op in this run, they do in every run: that number counts them.
+    """
+    ops, flow, branches = program.ops, dataflow_of(program), branches_of(program)
+    if ~ops["flags"][atomic] & (READS | WRITES | STRONG):
+        return frozenset()
+    words = [item.opcode.split(".")[:2] for item in program.instructions]
+    tickets = flow.users(flow.results[atomic], through_shared=True, passes=lambda pc: words[pc][0] != "setp")
+    tests = [pc for pc in tickets if words[pc] in (["setp", "eq"], ["setp", "ne"])]
+    users = flow.users((row for pc in tests for row in flow.results[pc]), through_shared=True).union(tests)
+    guarded = {pc for pc in users if not users.isdisjoint(flow.writers.get(ops["guard"][pc], ()))}
+    return frozenset(guarded.union(*(branches.decided_by(choice) for choice in guarded.intersection(branches.choices))))
+
+
+class SpareCopies:
+    """Triton has several threads load each element of a small block, and masks the stores of all but one.
+
+    What the others load may be old or new, and goes nowhere. So this notes which threads ever write.
+    """
+
+    def __init__(self, scene: Scene) -> None:
+        self._scene, self._ops = scene, scene.execution.ops
+        self._writers = np.zeros((self._ops.size, scene.geometry.warps), np.uint32)  # lanes, by op and warp
+        self._users = functools.cache(self._users_of)
+
+    def observe(self, burst: Burst) -> None:
+        events = burst.events
+        writes = (events["kind"] == ACCESS) & (self._ops["flags"][events["pc"]] & WRITES != 0)
+        np.bitwise_or.at(self._writers, (events["pc"][writes], events["warp"][writes]), events["lanes"][writes])
+
+    def _users_of(self, read: int) -> list[int]:
+        flow = dataflow_of(self._scene.execution.program)
+        return sorted(flow.users(flow.results[read]))
+
+    def _writes(self, pcs: list[int], warp: int, lanes: int) -> bool:
+        return bool((self._writers[pcs, warp] & lanes).any())
+
+    def is_used(self, read: int, thread: int) -> bool:
+        """Whether the thread's warp writes, or branches on, anything that follows from the read."""
+        users = self._users(read)
+        return bool((self._ops["kind"][users] == BRANCH).any()) or self._writes(users, thread // 32, ALL_LANES)
+
+    def is_written_back(self, read: int, thread: int) -> bool:
+        stores = [pc for pc in writes_back(self._scene, read) if pc in self._users(read)]
+        return self._writes(stores, thread // 32, 1 << thread % 32)

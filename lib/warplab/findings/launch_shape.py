@@ -1,0 +1,96 @@
+"""A launch with fewer axes than its kernel uses, which leaves most of an array unwritten."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from warplab.findings.finding import Finding
+from warplab.findings.observer import Observer, lanes_of
+from warplab.findings.scene import Scene
+from warplab.gpu import addresses
+from warplab.gpu.core import layout
+from warplab.gpu.execution import Burst
+from warplab.gpu.launch import ArrayInfo
+from warplab.gpu.loading.dataflow import dataflow_of
+
+
+def _flat_axis(scene: Scene) -> tuple[int, int] | None:
+    """An axis past the first on which the user's own code asks for a place that can only be 0, and the op that asks."""
+    program, geometry = scene.execution.program, scene.geometry
+    for axis in (1, 2):
+        for first_row, sizes in ((layout.BLOCK_INDEX, geometry.grid), (layout.THREAD_INDEX, geometry.block)):
+            if sizes[axis] == 1 == geometry.grid[axis]:
+                for pc in dataflow_of(program).readers.get(first_row + axis * layout.ROW, ()):
+                    origin, place = program.instructions[pc].origin, scene.own_place(pc)
+                    if place and (scene.code.language != "cuda_c" or origin[:1] == (place,)):  # not cg's thread_rank
+                        return axis, pc
+    return None
+
+
+def _elements(stored: np.ndarray, start: int, array: ArrayInfo) -> np.ndarray | None:
+    """The flags of an array's elements, from those of its bytes. A submission may claim any shape."""
+    if len(array.shape) != len(array.strides) or not 0 < math.prod(array.shape) <= stored.size:
+        return None
+    try:
+        return np.ndarray(array.shape, bool, stored, start, array.strides)
+    except (ValueError, TypeError):
+        return None
+
+
+class LaunchShapeObserver(Observer):
+    def __init__(self, scene: Scene) -> None:
+        super().__init__(scene)
+        self._flat = _flat_axis(scene)
+        self._stored: dict[int, np.ndarray] = {}  # a flag for each byte, by region
+        self._stores: dict[int, int] = {}
+
+    def observe(self, burst: Burst) -> None:
+        if not self._flat:
+            return
+        execution, events = self.scene.execution, burst.events
+        accesses = (events["kind"] == layout.ACCESS) & (events["region"] >= addresses.FIRST_LARGE_REGION)
+        events = events[
+            accesses & (execution.ops["flags"][events["pc"]] & (layout.WRITES | layout.READS) == layout.WRITES)
+        ]
+        for region, pc in np.unique(events[["region", "pc"]]).tolist():
+            chosen = events[(events["region"] == region) & (events["pc"] == pc)]
+            if region not in self._stored:
+                self._stored[region], self._stores[region] = np.zeros(execution.regions["size"][region], bool), pc
+            self._stored[region][
+                chosen["offsets"][lanes_of(chosen)][:, None] + np.arange(execution.ops["width"][pc])
+            ] = True
+
+    def findings(self) -> Iterator[Finding]:
+        execution = self.scene.execution
+        for pointer in self.scene.pointers if self._flat and not execution.stop else ():
+            region = addresses.region_of(pointer.address)
+            if pointer.array and region in self._stored:
+                start = pointer.address - int(execution.regions["start"][region])
+                written = _elements(self._stored[region], start, pointer.array)
+                if written is not None and 0 < 2 * written.sum() <= written.size:
+                    yield self._describe(pointer.array.name, written, self._stores[region])
+                    return
+
+    def _describe(self, name: str, written: np.ndarray, store: int) -> Finding:
+        assert self._flat
+        scene, (axis, asks) = self.scene, self._flat
+        others = (tuple(other for other in range(written.ndim) if other != own) for own in range(written.ndim))
+        ends = (np.flatnonzero(written.any(axes))[[0, -1]] for axes in others)
+        part = ", ".join(f"{low}" if low == high else f"{low}:{high + 1}" for low, high in ends)
+        grid, block = (sizes[: axis + 1] for sizes in (scene.geometry.grid, scene.geometry.block))
+        if scene.code.hides_threads:
+            asked, launch = f"tl.program_id({axis})", f"The grid is {grid}"
+            remedy = f"give the grid {axis + 1} numbers, one triton.cdiv for each axis that the kernel asks about."
+        else:
+            asked, launch = f"its place in {'xyz'[axis]}", f"The grid is {grid}, of blocks of {block}"
+            remedy = f"give both the grid and the block {axis + 1} numbers, and enough blocks to cover each axis."
+        return Finding(
+            "launch_shape",
+            f"The launch of {scene.code.name} has too few axes, and most of `{name}` is not written",
+            (scene.step(asks, f"asks for {asked}"), scene.step(store, "writes")),
+            f"{launch}. Of the {written.size:,} elements of `{name}`, whose shape is {written.shape}, it wrote "
+            f"{written.sum():,}, all within `{name}[{part}]`.",
+            remedy,
+            is_advice=True,
+        )
