@@ -31,6 +31,7 @@ def folder(tmp_path):
     path = tmp_path / "a földer"
     path.mkdir()
     (path / "program.py").write_text(PROGRAM)
+    (path / "program.cu").write_text("int main() {}")
     return path
 
 
@@ -56,6 +57,13 @@ def test_run_shows_only_the_programs_own_frames_when_it_fails(folder):
     assert done.returncode == 1
     assert done.stderr.count('File "') == 1
     assert "2,000 threads per block" in done.stderr
+    assert done.stderr.endswith("and the program failed.\n")
+
+
+def test_run_claims_nothing_of_a_program_that_launches_nothing(folder):
+    (folder / "idle.py").write_text("print(1)")
+    done = warplab_command("run", "idle.py", cwd=folder)
+    assert (done.returncode, done.stderr.rpartition(", ")[2]) == (0, "so nothing was checked.\n")
 
 
 def test_a_child_process_has_the_virtual_gpu_too(folder):
@@ -69,6 +77,7 @@ def test_a_child_process_has_the_virtual_gpu_too(folder):
         (["run"], "name a script"),
         (["run", "nothing.py"], "no file named nothing.py"),
         (["run", "-m", "nothing"], "no module named nothing"),
+        (["run", "program.cu"], "program.cu is not Python"),
         (["run", "--fast", "program.py"], "no option --fast"),
         (["run", "--device", "h100", "program.py"], "t4, l4, a100"),
         (["run", "--report", "no/where.json", "program.py"], "cannot write"),

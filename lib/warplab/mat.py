@@ -5,12 +5,24 @@ def layer(x: [4, 8], w: [8, 3], bias: [1, 3]):
 """
 
 import ast
+import inspect
+import linecache
 import textwrap
 from typing import Any
+from unittest import mock
 
 from xdsl.dialects import func
-from xdsl.dialects.builtin import FloatAttr, ModuleOp, TensorType, UnrankedTensorType, f32
-from xdsl.ir import Block, Region, SSAValue
+from xdsl.dialects.builtin import (
+    FileLineColLoc,
+    FloatAttr,
+    IntAttr,
+    ModuleOp,
+    StringAttr,
+    TensorType,
+    UnrankedTensorType,
+    f32,
+)
+from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.irdl import IRDLOperation, attr_def, irdl_op_definition, operand_def, result_def, traits_def
 from xdsl.pattern_rewriter import GreedyRewritePatternApplier, PatternRewriteWalker, RewritePattern
 from xdsl.rewriter import Rewriter
@@ -33,6 +45,7 @@ __all__ = [
 
 Shape = tuple[int, ...]
 
+_make_operation = Operation.__init__
 _MOST_REWRITES = 1000
 
 
@@ -207,6 +220,22 @@ def infer_shapes(module: ModuleOp) -> ModuleOp:
     return module
 
 
+def _noting_its_line(operation: Operation, **parts: Any) -> None:
+    """Each new operation gets the line of the pattern that makes it, so that later errors can point there."""
+    _make_operation(operation, **parts)
+    frame = inspect.currentframe()
+    while frame and not isinstance(frame.f_locals.get("self"), RewritePattern):
+        frame = frame.f_back
+    if frame and not isinstance(frame.f_locals["self"], GreedyRewritePatternApplier):
+        operation.location = FileLineColLoc(StringAttr(frame.f_code.co_filename), IntAttr(frame.f_lineno), IntAttr(0))
+
+
+def _place_of(operation: Operation) -> str:
+    if not isinstance(at := operation.location, FileLineColLoc):
+        return ""
+    return f"\n  line {at.line.data}  {linecache.getline(at.filename.data, at.line.data).strip()}"
+
+
 def _check_uses(module: ModuleOp) -> None:
     """xDSL's own complaints about these slips come later, and are hard to read."""
     seen = set()
@@ -216,7 +245,7 @@ def _check_uses(module: ModuleOp) -> None:
                 fault = "was never inserted" if maker.parent is None else "comes too late"
                 raise MatError(
                     f"{operation.name} uses a {maker.name} that {fault}. List every new operation in rewriter.replace, "
-                    "each before its first use. The last one takes the old one's place."
+                    f"each before its first use. The last one takes the old one's place.{_place_of(maker)}"
                 )
         seen.add(operation)
 
@@ -238,5 +267,6 @@ class _Checked(GreedyRewritePatternApplier):
 def rewrite(module: ModuleOp, *patterns: RewritePattern) -> ModuleOp:
     """A copy, after applying the patterns until none matches, and removing what nothing uses."""
     module = module.clone()
-    PatternRewriteWalker(_Checked(module, list(patterns))).rewrite_module(module)
+    with mock.patch.object(Operation, "__init__", _noting_its_line):
+        PatternRewriteWalker(_Checked(module, list(patterns))).rewrite_module(module)
     return module

@@ -29,8 +29,10 @@ MISTAKES = {
     ],
     "merge_scales": [(">= 0", ">= -9", "other values"), (">= 0", ">= 9", "scales remain")],
     "to_linalg": [
-        ("zeros.results)", "empty.results)", "Unset value"),
-        ("[zero, empty,", "[empty,", "was never inserted"),
+        ("zeros.results)", "empty.results)", "  product = linalg.MatmulOp([op.left, op.right], empty.results)"),
+        ("[op.left, op.right]", "[op.right, op.left]", "  product = linalg.MatmulOp([op.right, op.left]"),
+        ("FillOp(zero.results, empty.results)", "FillOp(empty.results, empty.results)", "  zeros = linalg.FillOp("),
+        ("[zero, empty,", "[empty,", "  zero, empty = constant(0.0)"),
         ("zeros, product]", "product, zeros]", "before its first use"),
     ],
     "tiling_schedule": [("[16, 32, 64]", "[16, 8, 4096]", "l2 read sectors"), ("[16, 32, 64]", "[2, 2, 2]", "l2 read")],

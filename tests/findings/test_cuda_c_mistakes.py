@@ -97,6 +97,66 @@ CASES = {
         __syncthreads();
         if ((FAULTY || t < 60) && part[t] > 3) x[t] = 1;  // here""",
     ),
+    "two_extern_arrays": (
+        "aliased_shared",
+        "`first[31]` is shared array `second[31]`",
+        """extern __shared__ float first[], second[];
+        if (t < 32) first[t] = t;  // here
+        if (t < 32) second[t + 32 * !FAULTY] = 1;  // here
+        __syncthreads();
+        if (t < 32) x[t] = first[31 - t];  // here""",
+    ),
+    "dynamic_memory_counted_in_elements": (
+        "out_of_bounds",
+        "in bytes, not in elements: 256 * 4",
+        """extern __shared__ float tile[];
+        tile[FAULTY ? 4 * t + 3 : t] = 1;  // here""",
+    ),
+    "a_product_that_wraps": (
+        "out_of_bounds",
+        "(long long)row * width",
+        """long long at = FAULTY ? int(t * 1200000000u) : t * 1200000000ll;
+        if (t < 3 && at < 64) x[at] = 1;  // here""",
+    ),
+    "an_unsigned_index_below_zero": (
+        "out_of_bounds",
+        "2³² - 1: an unsigned number",
+        """unsigned left = threadIdx.x - 1;
+        if (FAULTY ? left + 1 < 64 : t > 0) x[left] = 1;  // here""",
+    ),
+    "a_flat_launch": (
+        "launch_shape",
+        "all within `x[0:8]`",
+        """int row = blockIdx.y * blockDim.y + threadIdx.y;  // here
+        if (t < (FAULTY ? 8 : 64)) x[row * 8 + t] = 1;  // here""",
+    ),
+    "a_shuffle_under_a_guard": (
+        "deadlock",
+        "out of its branch",
+        """float value = t;
+        if (!FAULTY || t % 32 < 16) value += __shfl_xor_sync(~0u, value, 8);  // here
+        __syncwarp();  // here
+        x[t] = value;""",
+    ),
+    "mma_in_half_a_warp": (
+        "barrier_divergence",
+        "Only 16 of the warp's 32 lanes",
+        """unsigned a = t, low = 0, high = 0;
+        #define MMA "mma.sync.aligned.m16n8k8.row.col.f16.f16.f16.f16 {%0, %1}, {%2, %2}, {%2}, {%0, %1};"
+        if (!FAULTY || t % 32 < 16) asm volatile(MMA : "+r"(low), "+r"(high) : "r"(a));  // here
+        x[t] = t;""",
+    ),
+    "a_barrier_for_part_of_a_warp": (
+        "barrier_divergence",
+        "waits for 48 threads",
+        """asm volatile("bar.sync 1, %0;" :: "r"(FAULTY ? 16 + 32 * gridDim.x : 64));  // here""",
+    ),
+    "a_stride_of_zero": (
+        "runaway",
+        "`i` stands still",
+        """for (int i = t; i < 64; i += blockDim.x * (FAULTY ? blockIdx.x : gridDim.x))  // here
+            atomicAdd(x, 1);""",
+    ),
 }
 
 
@@ -143,6 +203,45 @@ def test_a_read_is_remembered_however_the_later_write_finds_its_array(route):
     table = np.array([x.device_ctypes_pointer.value], np.uint64)
     (finding,) = findings_of(warplab.cuda_c(source)["k"][2, 1], x, spare, table, np.zeros(1, np.float32))
     assert "Race on array `x[0]`" in finding.message
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "floats[t] = t; __syncthreads(); x[t] = ints[t ^ 1];",
+        "floats[t] = t; __syncthreads(); ints[t] ^= 1; __syncthreads(); x[t] = floats[t ^ 1];",
+        """floats[t] = t; __syncthreads(); x[t] = floats[t ^ 1]; __syncthreads();
+        ints[t] = t; __syncthreads(); x[t] += ints[t ^ 1];""",
+    ],
+    ids=["as another type", "changed as another type", "one after the other"],
+)
+def test_dynamic_arrays_may_share_their_memory_on_purpose(body):
+    source = f"""__global__ void k(float *x) {{
+        extern __shared__ float floats[]; extern __shared__ int ints[]; int t = threadIdx.x; {body} }}"""
+    assert findings_of(warplab.cuda_c(source)["k"][1, 64, 0, 256], np.zeros(64, np.float32)) == []
+
+
+@pytest.mark.parametrize(
+    ("elected", "kinds"),
+    [
+        ("ticket == gridDim.x - 1", []),
+        ("ticket == 0", ["race"]),
+        ("blockIdx.x == gridDim.x - 1", ["race"]),
+        ("ticket < 99 && blockIdx.x == gridDim.x - 1", ["race"]),
+    ],
+)
+def test_only_the_block_that_counts_last_may_reset_the_counter(elected, kinds):
+    source = f"""__global__ void k(unsigned *count) {{
+        __shared__ bool resets;
+        if (threadIdx.x == 0) {{ __threadfence(); unsigned ticket = atomicAdd(count, 1); resets = {elected}; }}
+        __syncthreads();
+        if (resets && threadIdx.x == 5) *count = 0;
+    }}"""
+    if "<" in elected:  # with no test for equality on the way through shared memory
+        source = source.replace("resets = ticket < 99 && blockIdx.x == gridDim.x - 1;", f"if ({elected}) *count = 0;")
+        source = source.replace("if (resets && threadIdx.x == 5) *count = 0;", "")
+    findings = findings_of(warplab.cuda_c(source)["k"][6, 32], np.zeros(1, np.uint32))
+    assert sorted({finding.kind for finding in findings}) == kinds
 
 
 def test_waiting_for_a_block_that_cannot_start_is_a_deadlock():

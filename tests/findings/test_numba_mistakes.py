@@ -450,13 +450,117 @@ def lock_never_released(faulty):
     return kernel
 
 
-@case("runaway", 1, 32, zeros(32), says="134,217,728 instructions")
+@case("deadlock", 1, 32, floats(32), says="out of its branch")
+def shuffle_under_a_guard(faulty):
+    def kernel(x):
+        t = cuda.threadIdx.x
+        value = x[t]
+        if t < 16:
+            value += cuda.shfl_down_sync(0xFFFFFFFF if faulty else 0xFFFF, value, 8 - t // 8 * 8)  # here
+        x[t] = value + cuda.ballot_sync(0xFFFFFFFF, value > 3)  # here
+
+    return kernel
+
+
+@case("runaway", 1, 32, zeros(32), says="`i` stands still, or only comes back")
 def loop_that_steps_over_its_end(faulty):
     def kernel(x):
         i = x[cuda.threadIdx.x] + 0
         while i != (7 if faulty else 8):  # here
-            i = (i + 2) % 1024  # here
+            i = (i + 2) % 4 if faulty else i + 2  # here
         x[cuda.threadIdx.x] = i
+
+    return kernel
+
+
+@case("runaway", 2, 32, zeros(100), zeros(1), says="`at` stands still")
+def stride_of_zero(faulty):
+    def kernel(x, total):
+        at, stride = cuda.grid(1), cuda.blockDim.x * (cuda.blockIdx.y if faulty else cuda.gridDim.x)
+        while at < x.size:  # here
+            cuda.atomic.add(total, 0, x[at] + 1)
+            at += stride  # here
+
+    return kernel
+
+
+@case("runaway", 1, 32, zeros(100), zeros(1), says="`at` stands still")
+def step_forgotten(faulty):
+    def kernel(x, total):
+        at = cuda.grid(1)
+        while at < x.size:  # here
+            cuda.atomic.add(total, 0, x[at] + 1)
+            if not faulty:
+                at += 32
+
+    return kernel
+
+
+@case("runaway", 1, 32, zeros(32), says="134,217,728 instructions")
+def loop_that_runs_away_from_its_end(faulty):
+    def kernel(x):
+        i = x[cuda.threadIdx.x] + 5
+        while i != 0:  # here
+            i = i + (i > 0) * (3 if faulty else -1)  # here
+        x[cuda.threadIdx.x] = i
+
+    return kernel
+
+
+@case("launch_shape", 2, 32, floats(48, 5), says="all within `x[0:48, 0]`")
+def flat_launch(faulty):
+    def kernel(x):
+        row, col = cuda.grid(2)  # here
+        if row < x.shape[0]:
+            for at in range(col, col + 1 if faulty else x.shape[1], cuda.gridsize(2)[1]):
+                x[row, at] = 0  # here
+
+    return kernel
+
+
+@case("launch_shape", 3, (4, 4), floats(12, 12), says="all within `x[0:4, 0:12]`")
+def flat_grid_of_square_blocks(faulty):
+    def kernel(x):
+        col, row = cuda.grid(2)  # here
+        for part in range(1 if faulty else 3):
+            x[row + 4 * part, col] = 0  # here
+
+    return kernel
+
+
+def two_dynamic_arrays(faulty):
+    def kernel(x):
+        left, right, t = cuda.shared.array(0, float32), cuda.shared.array(0, int32), cuda.threadIdx.x
+        start = 0 if faulty else 32
+        left[t] = x[t]  # here
+        right[start + t] = t  # here
+        cuda.syncthreads()
+        x[t] = left[31 - t] * right[start + 31 - t]  # here
+
+    return kernel
+
+
+def sized_in_elements(faulty):
+    def kernel(x):
+        tile, t = cuda.shared.array(0, float32), cuda.threadIdx.x
+        if faulty or t < tile.size:
+            tile[t] = x[t]  # here
+
+    return kernel
+
+
+CASES["two_dynamic_arrays"] = two_dynamic_arrays, "aliased_shared", (1, 32, 0, 256), [floats(32)], "`right[31]`"
+CASES["sized_in_elements"] = sized_in_elements, "out_of_bounds", (1, 32, 0, 32), [floats(32)], "elements: 32 * 4"
+CASES["given_no_size"] = sized_in_elements, "out_of_bounds", (1, 32), [floats(32)], "gives it 0 bytes"
+CASES["sized_for_one_too_few"] = sized_in_elements, "out_of_bounds", (1, 33, 0, 128), [floats(33)], "guard this access"
+
+
+@case("out_of_bounds", 1, 4, floats(8), says="overflows int32")
+def index_that_wraps(faulty):
+    def kernel(x):
+        at = cuda.threadIdx.x * 1_200_000_000
+        if (at := int32(at) if faulty else at) < x.size:
+            x[at] = 0  # here
 
     return kernel
 

@@ -11,7 +11,8 @@ import triton.language as tl
 from numba import cuda
 
 import warplab
-from support import define, findings_of, marked_lines
+from support import define, findings_of, marked_lines, reports
+from warplab.findings import race_scan
 
 HEAD = "import triton\nimport triton.language as tl\n\n@triton.jit\ndef kernel(x, out, n, BLOCK: tl.constexpr):\n"
 AT = "at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)"
@@ -35,6 +36,33 @@ CASES = {
         "tl.store(x + at, at, at < n)  # here\npass\n"
         "tl.store(out + at, tl.load(x + (at ^ 32), at < 128), at < n)  # here",
         ("pass", "tl.debug_barrier()"),
+    ),
+    "all load what one stores": (
+        "race",
+        "mine = x + tl.program_id(0)\nv = tl.load(mine)  # here\ntl.store(out + at, v + at, at < n)\npass\n"
+        "tl.store(mine, v + 1)  # here",
+        ("pass", "tl.debug_barrier()"),
+    ),
+    "update through repeated pointers": (
+        "race",
+        "tl.store(x + at // 2, tl.load(x + at // 2, at < n) + 1, at < n)  # here",
+        ("tl.store(x + at // 2, tl.load(x + at // 2, at < n) + 1,", "tl.atomic_add(x + at // 2, 1,"),
+    ),
+    "atomic of one program": ("race", 'tl.atomic_add(x, 1.0, scope="cta")  # here', (', scope="cta"', "")),
+    "offset that wraps": (
+        "out_of_bounds",
+        "far = at * (n * 8_000_000)\ntl.store(out + far, 1.0, (far < n) & (at < 3))  # here",
+        ("at * (", "at.to(tl.int64) * ("),
+    ),
+    "flat grid": (
+        "launch_shape",
+        "row = tl.program_id(1)  # here\ntl.store(out + row * 15 + at, 1.0, at < 15)  # here",
+        ("at < 15", "at < n"),
+    ),
+    "stride of zero": (
+        "runaway",
+        "start = 0\nwhile start < n:  # here\n    tl.atomic_add(x, 1.0)\n    start += tl.program_id(1)  # here",
+        ("program_id(1)", "num_programs(0)"),
     ),
     "atomic on unset memory": ("uninitialized", "tl.atomic_add(out, 1.0)  # here", ("(out", "(x")),
     "unfilled maximum": (
@@ -83,6 +111,8 @@ def test_a_mistake_is_found_on_its_lines_and_its_twin_is_silent(name):
     [
         "tl.store(x + at, 2 * tl.load(x + at, at < n), at < n)",  # half of the threads hold spare copies
         "p = x + tl.program_id(0)\nfor _ in range(n):\n    tl.store(p, tl.load(p) + 1)",
+        "v = tl.load(x + at, at < n, 0.0)\ntl.store(x + at, v / tl.sum(v + 1), at < n)",
+        "p = x + tl.program_id(0)\ntl.store(p, tl.load(p) + tl.sum(at))",
         "tl.store(out + at, tl.cumsum(tl.sort(tl.load(x + at, at < n, 0.0))), at < n)",
         "tl.store(out + at, tl.ravel(tl.trans(tl.reshape(tl.load(x + at, at < n), (8, 8)))), at < n)",
         "tl.store(out + at, tl.histogram(at % BLOCK, BLOCK), at < n)",
@@ -91,6 +121,31 @@ def test_a_mistake_is_found_on_its_lines_and_its_twin_is_silent(name):
 def test_the_compilers_own_traffic_raises_no_alarm(body, device, tmp_path):
     warplab.use(device)
     assert findings(source_of(body), tmp_path) == []
+
+
+@pytest.mark.parametrize("device", ["t4", "a100"])
+@pytest.mark.parametrize(
+    "work",
+    [
+        "tl.sum(v, 0)[None, :] + tl.max(v, 1)[:, None]",
+        "tl.cumsum(tl.trans(v), 0)",
+        "tl.dot(v.to(tl.float16), tl.trans(v).to(tl.float16))",
+    ],
+)
+def test_triton_puts_its_own_barriers_around_shared_memory(work, device, tmp_path, monkeypatch):
+    """Which is why it need not be watched."""
+    warplab.use(device)
+    monkeypatch.setattr(race_scan, "UNWATCHED", 0)
+    body = (
+        "square = (tl.arange(0, 32)[:, None] * 32 + tl.arange(0, 32)[None, :]) % 128\n"
+        f"total = 0.0\nfor start in range(n // 50):\n    v = tl.load(x + square + start)\n    total += tl.sum({work})\n"
+        "tl.store(out + tl.program_id(0), total)"
+    )
+    kernel, x = define(source_of(body), tmp_path, "kernel"), warplab.to_device(np.ones(150, np.float32))
+    with reports() as launches:
+        kernel[(1,)](x, cuda.device_array(1, np.float32), 150, 64)
+    assert launches[0].counters.shared_store_requests > 0
+    assert launches[0].findings == []
 
 
 @pytest.mark.parametrize(
@@ -130,6 +185,10 @@ def fill(out, n, BLOCK: tl.constexpr):
     ("call", "words"),
     [
         (lambda out: fill[4](out, 1, 32), r"write fill\[\(4,\)\]"),
+        (lambda out: fill[lambda meta: 4](out, 1, 32), r"return \(4,\), with the comma"),
+        (lambda out: fill[lambda meta: (4 / 2,)](out, 1, 32), "triton.cdiv"),
+        (lambda out: fill[(size for size in (4,))](out, 1, 32), "this one is generator"),
+        (lambda out: fill[4 / 2](out, 1, 32), "is a tuple"),
         (lambda out: fill[(4 / 2,)](out, 1, 32), "triton.cdiv"),
         (lambda out: fill[(1,)](np.zeros(32), 1, 32), "`out` is a NumPy array"),
         (lambda out: fill[(1,)](out, np.int64(2), 32), "`n` is a NumPy number"),

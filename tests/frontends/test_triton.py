@@ -112,9 +112,11 @@ def test_dot(device, name):
     assert bool(launches[0].counters.tensor_instructions) == (device != "t4" and name != "fp32")
 
 
-def test_tritons_own_failure_on_int8_for_a_t4_is_explained():
+def test_tritons_own_failure_on_int8_for_a_t4_is_explained(capfd):
     arrays = np.ones((32, 32), np.int8), np.ones((32, 32), np.int8), np.ones((32, 32), np.int32)
-    assert ".to(tl.float16)" in warplab.profile(multiply, *arrays).problem
+    problem = warplab.profile(multiply, *arrays).problem
+    assert ".to(tl.float16)" in problem and "tl.dot(" in problem
+    assert capfd.readouterr().err == ""
 
 
 @pytest.mark.parametrize(("dtype", "teraflops"), [(np.float32, 156), (np.float16, 312), (np.int8, 624)])
@@ -227,3 +229,27 @@ def test_tuning_an_accumulation(kernel, once, guard, recwarn):
     advice = [str(item.message) for item in recwarn if item.category is KernelAdvice]
     assert out[0] == once * (1 if guard else 3)
     assert ['reset_to_zero=["out"]' in text for text in advice] == ([] if guard else [True])
+
+
+def test_the_tuners_mistake_is_in_the_winners_report():
+    x, out = (warplab.to_device(np.ones(200, np.float32)) for _ in range(2))
+    with reports() as launches:
+        tuned(add_up, 64, 128)[lambda meta: (256 // meta["BLOCK"],)](x, out, 200)
+    assert [[item["kind"] for item in launch.as_json()["findings"]] for launch in launches] == [["tuning_accumulates"]]
+
+
+@triton.jit
+def clear(out, n, BLOCK: tl.constexpr, LOOPS: tl.constexpr):
+    for start in range(tl.program_id(0) * BLOCK, n if LOOPS else tl.program_id(0) * BLOCK + 1, 4 * BLOCK):
+        tl.store(out + start + tl.arange(0, BLOCK), 0.0, start + tl.arange(0, BLOCK) < n)
+
+
+@pytest.mark.parametrize(
+    ("grid", "loops", "kinds"),
+    [((4,), False, ["launch_shape"]), ((4,), True, []), (lambda meta: (1024 // meta["BLOCK"],), False, [])],
+    ids=["fixed", "fixed, with a loop", "following"],
+)
+def test_a_grid_must_follow_the_tuners_block(grid, loops, kinds):
+    with reports() as launches:
+        tuned(clear, 64, 256)[grid](cuda.device_array(1000, np.float32), 1000, LOOPS=loops)
+    assert [finding.kind for finding in launches[0].findings] == kinds

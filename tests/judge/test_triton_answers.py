@@ -76,6 +76,13 @@ def test_tuning_an_unguarded_accumulation_is_refused(tmp_path):
     assert [len(plan.steps) for plan in plans] == [1, 1, 1]
 
 
+def test_a_grid_that_ignores_the_tuner_is_named_beside_the_part_that_nobody_wrote(tmp_path):
+    fixed = MATMUL.replace("lambda meta: ", "").replace('meta["TILE"]', "32")
+    said = as_text(verdict_on(fixed, tmp_path))
+    assert "never written at 9 of 153 places: within row 16 and columns 0 to 8" in said
+    assert "stays the same while the autotuner changes its blocks" in said
+
+
 def test_tf32_rounding_is_told_from_a_mistake(tmp_path):
     on_a100 = dataclasses.replace(SMALL, device="a100", speed=None)
     rounded = verdict_on(MATMUL, tmp_path, on_a100)

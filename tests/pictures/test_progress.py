@@ -54,6 +54,16 @@ def test_a_notebook_gets_one_bar_that_is_emptied_even_by_an_interrupt(clock, not
     assert capsys.readouterr() == ("", "")
 
 
+def test_a_forecast_is_withdrawn_when_a_block_does_not_end(clock, notebook):
+    with working("Running k", by_the_clock=False):
+        progress = Forecast("k", 5)
+        for done in (0, 1, 2, 3, 3, 3, 3, 3):
+            progress.update(done, 0)
+            clock.now += 1
+    texts = [drawn["text/plain"] for drawn in notebook.outputs[0][:-1]]
+    assert "seconds more" in texts[0] and texts[-1].startswith("Running k: 7 s so far.")
+
+
 def test_the_bar_shows_while_nothing_reports(clock, notebook):
     with working("Compiling"):
         clock.now = 3

@@ -22,7 +22,7 @@ _COUNTER_ERROR, _STRAY_CONFLICTS = 0.02, 1.3
 _FMA_LATENCY = 4  # cycles, on every architecture since Volta
 _KINDS_BY_TOOL = {
     "memcheck": {"out_of_bounds", "misaligned", "trap"},
-    "racecheck": {"race", "barrier_divergence"},
+    "racecheck": {"race", "barrier_divergence", "aliased_shared"},
     "synccheck": {"barrier_divergence", "deadlock", "exit_before_barrier"},
     "initcheck": {"uninitialized"},
 }

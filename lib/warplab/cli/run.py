@@ -19,6 +19,14 @@ if TYPE_CHECKING:
     from warplab.runtime.report import LaunchReport
 
 
+_NOT_PYTHON = {
+    **dict.fromkeys((".cu", ".cuh", ".c", ".cc", ".cpp"), "Launch its kernels from a script, with warplab.cuda_c."),
+    ".ptx": "Launch its kernels from a script, with warplab.ptx.",
+    ".mlir": "Launch its functions from a script, with warplab.mlir.",
+    ".ipynb": "Open it in JupyterLab, where warplab.use() chooses the device.",
+}
+
+
 class _Log:
     """Prints each mistake once, and lets the program go on."""
 
@@ -82,15 +90,24 @@ def _run(device: Device, target: str, is_module: bool, estimate: bool, report: P
     gpu.listener, gpu.pinned, gpu.estimate = log, True, estimate
     paths = str(Path(__file__).with_name("child_site")), os.environ.get("PYTHONPATH")
     os.environ.update(PYTHONPATH=os.pathsep.join(filter(None, paths)), WARPLAB_CHILD_DEVICE=device.name)
+    succeeded = False
     try:
-        return _succeeds(target, is_module) and not log.failed
+        succeeded = _succeeds(target, is_module)
+        return succeeded and not log.failed
     finally:
         write_report(report, {"version": 1, "device": gpu.device.name, "launches": log.launches})
         sys.stdout.flush()
         print_profile(list(log.groups))
         launches = f"{count_of(log.count, 'launch')} on a virtual {gpu.device.title}"
         seconds = f"{'an estimated ' * log.estimated}{format_seconds(log.seconds)} modelled"
-        outcome = "with errors" if log.failed else "not checked for races" if estimate else "no errors found"
+        outcomes = {
+            "with errors": log.failed,
+            "and the program failed": not succeeded,
+            "so nothing was checked": not log.count,
+            "not checked for races": estimate,
+            "no errors found": True,
+        }
+        outcome = next(words for words, holds in outcomes.items() if holds)
         print(f"\nwarplab: {launches}, {seconds}, {outcome}.", file=sys.stderr)
 
 
@@ -115,5 +132,7 @@ def run(
     sys.path.insert(0, os.getcwd() if is_module else str(Path(words[0]).resolve().parent))
     if not (importlib.util.find_spec(words[0].partition(".")[0] or "?") if is_module else Path(words[0]).is_file()):
         wrong_call(f"there is no {'module' if is_module else 'file'} named {words[0]}.")
+    if not is_module and Path(words[0]).suffix.lower() in _NOT_PYTHON:
+        wrong_call(f"{words[0]} is not Python. {_NOT_PYTHON[Path(words[0]).suffix.lower()]}")
     if not _run(chosen, words[0] if is_module else os.path.abspath(words[0]), is_module, estimate, report):
         raise typer.Exit(FAILED)

@@ -12,8 +12,10 @@ MAX_STEPS = 10_000
 MAX_PLANS = 100
 MAX_SUBMISSION_BYTES = 64 * 2**20
 MAX_MESSAGE = 4000
+MAX_ADVICE = 4  # for one launch
 
 Message = Annotated[str, Meta(max_length=MAX_MESSAGE)]
+AdviceKind = Literal["launch_shape", "wrong_argument"]
 
 
 class Place(Plain, frozen=True):
@@ -57,11 +59,23 @@ class Copy(Plain, frozen=True, tag=True):
     size: Size
 
 
+class Advice(Plain, frozen=True):
+    """From the front end, about the line that makes a launch."""
+
+    kind: AdviceKind
+    title: Message
+    line: Size | None
+    source: Message
+    explanation: Message
+    remedy: Message
+
+
 class Run(Plain, frozen=True, tag=True):
     code: Size
     module: Size
     geometry: Geometry
     arguments: tuple[bytes | Place, ...]
+    advice: Annotated[tuple[Advice, ...], Meta(max_length=MAX_ADVICE)] = ()
 
 
 Step = Allocate | FindVariable | Free | Write | Fill | Copy | Run

@@ -1,8 +1,8 @@
 """The backend that runs nothing, and writes a plan."""
 
 import itertools
-from collections.abc import Callable, Sequence
-from typing import NoReturn
+from collections.abc import Callable, Iterator, Sequence
+from typing import NoReturn, cast, get_args
 
 import numpy as np
 
@@ -29,6 +29,13 @@ _windows = itertools.count(2**62 >> _WINDOW_BITS)
 
 class Refusal(Explained):
     """The function did something that a plan cannot hold. That is not the same as a wrong result."""
+
+
+def _advice_to_keep(findings: Sequence[Finding]) -> Iterator[plan.Advice]:
+    for item in findings:
+        if item.kind in get_args(plan.AdviceKind):
+            line, source = item.steps[0].line, item.steps[0].source[: plan.MAX_MESSAGE]
+            yield plan.Advice(cast(plan.AdviceKind, item.kind), item.title, line, source, item.explanation, item.remedy)
 
 
 class Recorder:
@@ -157,4 +164,5 @@ class Recorder:
         if self._dry_run:
             self.timeline.add(stream, "kernel", self._dry_run.seconds_of(launch, arguments))
         else:
-            self._add(plan.Run(*self._numbers(launch.code, launch.module), launch.geometry, arguments))
+            advice = tuple(itertools.islice(_advice_to_keep(findings), plan.MAX_ADVICE))
+            self._add(plan.Run(*self._numbers(launch.code, launch.module), launch.geometry, arguments, advice))

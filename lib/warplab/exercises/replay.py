@@ -6,7 +6,7 @@ import numpy as np
 
 from warplab.exercises import plan
 from warplab.exercises.plan import BadSubmission
-from warplab.findings.finding import Finding
+from warplab.findings.finding import Finding, Step
 from warplab.gpu.devices import Device
 from warplab.gpu.launch import Code, Launch, Pointer
 from warplab.runtime.launcher import Allowance, TooMuchWork
@@ -14,6 +14,11 @@ from warplab.runtime.report import LaunchReport
 from warplab.runtime.virtual import VirtualGpu
 
 _MOVES_PER_CAPACITY = 16
+
+
+def _as_finding(advice: plan.Advice) -> Finding:
+    steps = (Step(advice.line, "launches", advice.source),)
+    return Finding(advice.kind, advice.title, steps, advice.explanation, advice.remedy, is_advice=True)
 
 
 class Replay:
@@ -91,12 +96,13 @@ class Replay:
                 case plan.Copy(target, source, size):
                     gpu.copy(self._address(target), self._address(source), size)
                     self.seconds += 2 * size / gpu.device.dram_bytes_per_second
-                case plan.Run(code, module, geometry, arguments):
+                case plan.Run(code, module, geometry, arguments, advice):
                     values = (
                         item if isinstance(item, bytes) else Pointer(self._address(item), item.array)
                         for item in arguments
                     )
                     self.launches.append(gpu.run(Launch(codes[code], module, geometry, tuple(values))))
+                    self.launches[-1].findings.extend(map(_as_finding, advice if gpu.checks else ()))
                     self.seconds += self.launches[-1].seconds
                     if self.launches[-1].errors:
                         return

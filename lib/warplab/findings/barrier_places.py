@@ -92,7 +92,10 @@ class BarrierPlaces:
         split = f"let all threads read into a variable, meet at {self._barrier}, and only then write"
         outside, choices = self._outside(self._upper), self._around_both()
         if self._loop and not self._loop_has_barrier:
-            remedy = f"put a barrier between the rounds of the loop{outside}. If a round overwrites what other threads read in that same round, also {split}."
+            remedy = (
+                f"put a barrier between the rounds of the loop{outside}. If a round overwrites what other threads "
+                f"read in that same round, also {split}."
+            )
             around_loop = [choice for choice in choices if len(self._branches.uneven[choice]) >= len(self._loop)]
             return self._obstacle(around_loop, remedy.replace(outside, "")) or (explanation, remedy)
         return self._obstacle(choices, f"{split}.") or (

@@ -23,7 +23,7 @@ def _is_written_back(scene: Scene, read: int, write: int) -> bool:
 
 def copy_not_awaited(scene: Scene, read: int) -> Diagnosis:
     return (
-        "A copy by cp.async arrives only when the thread that started it has waited for it. A barrier alone does not wait.",
+        "A copy by cp.async counts only once the thread that started it has waited for it. A barrier is no such wait.",
         f"before line {scene.line(read)[0]}, wait with {scene.words['wait']}. Then, if other threads read what it "
         f"copied, call {scene.words['barrier']}.",
     )

@@ -107,9 +107,10 @@ class RaceObserver(Observer):
         _, firsts, counts = np.unique(keys, return_index=True, return_counts=True)
         for first, count in sorted(zip(firsts.tolist(), counts.tolist(), strict=True)):
             position, offset, *pair = conflicts[first].tolist()
-            place = int(events["region"][position]), offset, events["kind"][position] == COPY_LANDED
+            (earlier, later), region = map(self._unpack, pair), int(events["region"][position])
+            has_landed = bool(events["kind"][position] == COPY_LANDED)
             cause = *pcs[:, first].tolist(), int(readers[first])
-            describe = functools.partial(self._describe, *map(self._unpack, pair), *place)
+            describe = functools.partial(self._describe, earlier, later, region, offset, has_landed)
             self.add(cause, count, describe, rank=int(distances[first]))
 
     def identity(self, finding: Finding) -> Hashable:

@@ -15,5 +15,6 @@ def geometry_of(grid: Iterable[int], block: Iterable[int], shared_bytes: int | N
     return Geometry((x, y, z), (width, height, depth), int(shared_bytes or 0))
 
 
-def wrong_argument(kernel: str, explanation: str, remedy: str) -> Finding:
-    return Finding("wrong_argument", f"Wrong argument to {kernel}", (calling_step("launches"),), explanation, remedy)
+def wrong_argument(kernel: str, explanation: str, remedy: str, is_advice: bool = False) -> Finding:
+    title = f"{'Doubtful' if is_advice else 'Wrong'} argument to {kernel}"
+    return Finding("wrong_argument", title, (calling_step("launches"),), explanation, remedy, is_advice=is_advice)

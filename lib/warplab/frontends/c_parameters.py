@@ -49,7 +49,12 @@ class Parameter:
 
     def pack(self, value: Any) -> bytes:
         size, type_ = self.variable.size, self.variable.type
-        if isinstance(value, np.void) and value.nbytes == size:  # a struct
+        if isinstance(value, np.void):  # a struct
+            if value.nbytes != size:
+                raise Misfit(
+                    f"`{self.name}` takes {size} bytes, and was given a structure of {value.nbytes}. "
+                    "NumPy pads one as C++ does only with np.dtype(..., align=True)."
+                )
             return value.tobytes()
         if value is None and size == 8 and self.is_pointer is not False:
             return bytes(size)

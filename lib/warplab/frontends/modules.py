@@ -1,17 +1,20 @@
 """Kernels written in CUDA C++ or in PTX."""
 
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Literal
 
 import numpy as np
 
+from warplab.findings.finding import Finding
 from warplab.frontends import nvrtc
 from warplab.frontends.arguments import geometry_of, module_numbers, wrong_argument
 from warplab.frontends.c_parameters import Misfit, Parameter, parameters_of
+from warplab.frontends.c_structs import struct_misfits
 from warplab.frontends.numba import session
 from warplab.frontends.numba.compile_errors import whole_dimensions
 from warplab.frontends.selection import current_target, real_gpu_in_use
+from warplab.frontends.strides import lost_strides
 from warplab.gpu.launch import PTX_SOURCE, Code, Launch, Pointer
 from warplab.gpu.loading.program import NEWEST_TARGET, link, link_to_run
 from warplab.perf.resources import run_assembler
@@ -56,11 +59,22 @@ class Kernel:
                 finding = wrong_argument(code.name, str(error), "make the arguments match the kernel's parameters.")
                 backend.launch(Launch(code, self._module._number, geometry, ()), 0, [finding])
                 return
-            backend.launch(Launch(code, self._module._number, geometry, arguments), int(stream))
+            findings = list(self._misfits(parameters, values, arguments, backend.device.target))
+            backend.launch(Launch(code, self._module._number, geometry, arguments), int(stream), findings)
             for copy_back in copies_back:
                 copy_back()
 
         return launch
+
+    def _misfits(
+        self, parameters: list[Parameter], values: Sequence[Any], arguments: Sequence[object], target: int
+    ) -> Iterator[Finding]:
+        named = [(parameter.name, value) for parameter, value in zip(parameters, values, strict=True)]
+        integers = [(name, int(value)) for name, value in named if isinstance(value, int | np.integer)]
+        yield from lost_strides(self.__name__, arguments, integers)
+        for position, (name, value) in enumerate(named if self._module._is_c else ()):
+            if getattr(getattr(value, "dtype", None), "names", None):
+                yield from struct_misfits(self._module._source, self.__name__, position, name, value.dtype, target)
 
 
 def _argument(parameter: Parameter, value: Any, stream: Any, copies_back: list[Callable[[], Any]]) -> bytes | Pointer:

@@ -127,7 +127,7 @@ def _divergence(analysis: Analysis) -> Iterator[_Suspicion]:
             "divergence",
             "Divergent warps",
             common,
-            lambda pc: f"splits a warp {splits[pc]:,.0f} times",
+            lambda pc: f"splits a warp {splits[pc]:,.0f} time{'s' * (round(splits[pc]) != 1)}",
             "When the threads of a warp go different ways, it runs each way in turn while the others sit idle. "
             f"On average {analysis.counters.active_lanes:.0f} of 32 are at work.",
             "arrange the work so that the 32 threads of a warp take the same branches, and loop about equally often.",

@@ -150,6 +150,7 @@ class Forecast:
     def __init__(self, kernel: str, blocks: int) -> None:
         self._kernel, self._blocks = kernel, blocks
         self._start: tuple[float, int] | None = None
+        self._last_advance: tuple[float, int] | None = None
 
     def update(self, blocks_done: int, passes_to_come: int) -> None:
         if not (work := _current.get()):
@@ -158,7 +159,12 @@ class Forecast:
         # The first burst may include compiling, so the rate is measured from its end.
         self._start = self._start or (time.monotonic(), done)
         elapsed, since = time.monotonic() - self._start[0], done - self._start[1]
-        if since > 0 and elapsed > _MEASURING_SECONDS:
+        if not self._last_advance or self._last_advance[1] != done:
+            self._last_advance = elapsed, done
+        before = self._last_advance[0]
+        if elapsed - before > max(_MEASURING_SECONDS, 2 * before / max(1, since)):
+            work.forecast = None  # this block is unlike the others, and may never end
+        elif since > 0 and elapsed > _MEASURING_SECONDS:
             remaining = elapsed / since * (self._blocks - done)
             duration = f"{remaining / 60:,.0f} minutes" if remaining > 120 else f"{max(2, remaining):.0f} seconds"
             text = f"{self._kernel} needs about {duration} more on the virtual GPU."

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 from warplab.frontends.mlir.messages import PAYLOAD, SCHEDULE, Problem
+from warplab.frontends.mlir.origins import origin_of
 from warplab.frontends.mlir.process import Aborted, Rejected
 from warplab.runtime.errors import Explained
 
@@ -48,6 +49,8 @@ def _excerpt(problem: Problem, texts: Mapping[str, str]) -> list[str]:
     if problem.file not in texts or not 0 < problem.line <= len(lines):
         return []
     source = lines[problem.line - 1]
+    if origin := origin_of(source):
+        return [f"  line {origin[0]}  {origin[1][:_WIDTH]}"]
     start = max(len(source) - len(source.lstrip()), problem.column - _WIDTH + 20)
     where = "the schedule's line" if problem.file == SCHEDULE else "line"
     margin = f"  {where} {problem.line}  "

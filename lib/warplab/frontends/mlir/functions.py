@@ -14,6 +14,7 @@ from numba.cuda.cuda_paths import get_cuda_paths
 from warplab.frontends.arguments import geometry_of, module_numbers
 from warplab.frontends.mlir.diagnostics import MlirError, explained
 from warplab.frontends.mlir.messages import ALIGNMENT, PAYLOAD, Buffer, Call, GpuProgram, Signature, Type
+from warplab.frontends.mlir.origins import with_origins_as_files
 from warplab.frontends.mlir.process import ask
 from warplab.frontends.numba import session
 from warplab.gpu.launch import Code, Launch, Pointer
@@ -132,12 +133,13 @@ class Function:
             return ask(f"{target}:assembly", str, call)
 
     def _code(self, entry: str, ptx: str) -> Code:
-        places = {at for item in link((ptx,)).functions[entry].instructions() for at in item.origin}
         lines = dict(enumerate(self._text.split("\n"), 1))
+        ptx, patterns = with_origins_as_files(ptx, PAYLOAD, lines)
+        places = {at for item in link((ptx,)).functions[entry].instructions() for at in item.origin}
         used = [line for file, line in places if file.endswith(PAYLOAD) and line in lines]
         listing = {line: lines[line][:400] for line in range(min(used, default=1), max(used, default=0) + 1)}
         sources = {file: listing for file, _ in places if file.endswith(PAYLOAD)}
-        return Code(self.__name__[:200], entry, "mlir", (ptx,), sources=sources)
+        return Code(self.__name__[:200], entry, "mlir", (ptx,), sources=sources | patterns)
 
     def launch(self, *values: Any) -> None:
         """Runs each gpu.launch with the grid that it states; a function with none runs as a single thread.

@@ -7,6 +7,7 @@ from typing import Any, Self
 from warplab.frontends.mlir.diagnostics import MlirError, explained
 from warplab.frontends.mlir.functions import Function
 from warplab.frontends.mlir.messages import Operation, Signature
+from warplab.frontends.mlir.origins import without_origins
 from warplab.frontends.mlir.process import ask
 from warplab.frontends.mlir.sources import text_of
 from warplab.frontends.mlir.transforms import Pipeline, Schedule
@@ -23,7 +24,7 @@ class Module:
             self._signatures = ask("reading:signatures", dict[str, Signature], self.text)
 
     def __str__(self) -> str:
-        return self.text.strip("\n")
+        return without_origins(self.text).strip("\n")
 
     __repr__ = __str__
 

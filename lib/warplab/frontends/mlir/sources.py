@@ -1,7 +1,9 @@
 """The things that IR can come from, and their text."""
 
-import io
 from typing import Any
+
+from warplab.frontends.mlir.diagnostics import MlirError
+from warplab.frontends.mlir.origins import origin_of_operation, printed_with_origins
 
 
 def is_ir(value: Any) -> bool:
@@ -23,8 +25,21 @@ def text_of(source: Any) -> str:
         from warplab.frontends.triton.generic_form import generic_form
 
         return generic_form(source.asm["ttir"])
-    from xdsl.printer import Printer
+    _verify(source)
+    return printed_with_origins(source)
 
-    source.verify()
-    Printer(text := io.StringIO(), print_generic_format=True).print_op(source)  # the form that needs no dialect
-    return text.getvalue()
+
+def _verify(module: Any) -> None:
+    """xDSL's own complaint is a listing of the whole IR."""
+    from xdsl.utils.exceptions import VerifyException
+
+    for operation in module.walk(region_first=True):
+        if origin := origin_of_operation(operation):
+            try:
+                operation.verify_()
+            except VerifyException as error:
+                reason = str(error)[:600]
+                raise MlirError(
+                    f"This {operation.name} is not valid: {reason}\n  line {origin[0]}  {origin[1]}"
+                ) from None
+    module.verify()

@@ -22,6 +22,8 @@ from warplab.gpu.core.layout import MAX_OPERANDS
 from warplab.gpu.launch import ArrayInfo, IndexSite
 
 _NOTE = re.compile(r"^ *; warplab-(index|shared) (\{.*\})$", re.MULTILINE)
+# Only a debugger needs these, and NVVM can fail on them beside an index check and a barrier that it finds redundant.
+_VARIABLE_NOTE = re.compile(r'^ *call void @"?llvm\.dbg\.(?:value|declare)\b.*$', re.MULTILINE)
 _MAX_ALIASES = 8
 _lowering: contextvars.ContextVar[tuple[Any, Any] | None] = contextvars.ContextVar("lowering", default=None)
 
@@ -233,5 +235,5 @@ def with_index_checks(modules: Sequence[str]) -> tuple[list[str], list[IndexSite
     checked = []
     for module in modules:
         functions.clear()
-        checked.append("\n".join([_NOTE.sub(expand, module), *functions]))
+        checked.append("\n".join([_NOTE.sub(expand, _VARIABLE_NOTE.sub("", module)), *functions]))
     return checked, sites

@@ -1,6 +1,5 @@
 """`triton.testing.do_bench`, in modelled time; and on a real GPU where Triton's own would miss torch."""
 
-import contextvars
 import importlib.util
 import inspect
 from collections.abc import Callable
@@ -9,11 +8,9 @@ from typing import Any
 from triton import testing
 
 from warplab.frontends.numba.session import attached_backend
+from warplab.frontends.triton.trials import current_tuning
 from warplab.runtime.real.card import usable_card
 from warplab.runtime.real.gpu import RUNS, WARM_UPS, RealGpu, real_gpu
-from warplab.runtime.report import LaunchReport
-
-benchmarked = contextvars.ContextVar[list[LaunchReport] | None]("benchmarked", default=None)  # for an autotuner
 
 
 def _measured(gpu: RealGpu, call: Callable[[], object]) -> list[float]:
@@ -26,10 +23,14 @@ def do_bench(original: Callable[..., Any], *arguments: Any, **options: Any) -> A
     call.apply_defaults()
     given = call.arguments
     if backend := attached_backend():  # one run will do, since modelled time does not vary
-        seconds, launches = backend.benchmark(given["fn"])
+        tuning, token = current_tuning.get(), current_tuning.set(None)
+        try:
+            seconds, launches = backend.benchmark(given["fn"])
+        finally:
+            current_tuning.reset(token)
         times = [seconds]
-        if (trials := benchmarked.get()) is not None:
-            trials += launches
+        if tuning:
+            tuning.trials += launches
     elif not importlib.util.find_spec("torch") and usable_card():
         times = _measured(real_gpu(), given["fn"])
     else:

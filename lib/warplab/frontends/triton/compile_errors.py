@@ -1,7 +1,9 @@
 """Puts plain words on the errors that newcomers to Triton meet most."""
 
 import ast
+import os
 import re
+from collections.abc import Callable, Sized
 from typing import Any
 
 import numpy as np
@@ -10,9 +12,11 @@ from triton.runtime.errors import OutOfResources
 from triton.runtime.jit import JITFunction
 
 from warplab.frontends.selection import current_device
+from warplab.frontends.triton.unfilled import place_of
 from warplab.frontends.user_code import calling_step, is_user_file, source_line
-from warplab.runtime.errors import Explained, Unfinished, show_briefly
+from warplab.runtime.errors import Unfinished, show_briefly
 
+_INT8_DOT = re.compile(r"tt\.dot .*xi8> .*")
 _CONSTEXPR = (
     "The size of a block must be known when the kernel is compiled. Mark the parameter that gives it, as in "
     "`BLOCK: tl.constexpr`. A size that varies, such as an array's length, belongs in the mask."
@@ -92,18 +96,37 @@ def _compilation_words(error: Any, kernel: Any) -> str:
     return f"Triton cannot compile this.{place}\n{reason}"
 
 
+def _grid_words(grid: Any, write: str) -> str | None:
+    if isinstance(grid, int | float | np.number):
+        return f"A Triton grid is a tuple, even in one dimension: {write.format(f'({grid},)')}."
+    if not isinstance(grid, Sized):
+        return f"A Triton grid is a tuple of one to three ints, and this one is {type(grid).__name__}."
+    if isinstance(grid, tuple | list) and any(isinstance(size, float | np.floating) for size in grid):
+        return f"The numbers of programs must be ints, and this grid is {grid}. Divide with triton.cdiv."
+    if isinstance(grid, tuple | list) and any(isinstance(size, tuple) or callable(size) for size in grid):
+        return f"Triton takes only a grid, and chooses the threads itself: {write.format('grid')}."
+    return None
+
+
+def checked_grid(grid: Any) -> Any:
+    """What a grid's function has returned."""
+    if words := _grid_words(grid, "let its function return {}, with the comma"):
+        _show_at_the_call(error := TypeError(words), words)
+        raise error
+    return grid
+
+
+def _show_at_the_call(error: Exception, words: str) -> None:
+    step = calling_step("")
+    show_briefly(error, words + f"\n  line {step.line}  {step.source}" * bool(step.line))
+
+
 def _launch_words(error: Exception, kernel: Any, arguments: tuple[Any, ...], options: dict[str, Any]) -> str | None:
     name, grid = kernel.__name__, options.get("grid")
     if isinstance(error, OutOfResources) and error.name == "shared memory":
         return (
             f"{name} needs {error.required:,} bytes of shared memory for each program, and the "
             f"{current_device().title} has {error.limit:,}. Use smaller blocks, or fewer stages."
-        )
-    arrays = {str(getattr(value, "dtype", "")).removeprefix("torch.") for value in (*arguments, *options.values())}
-    if "PassManager" in str(error) and "int8" in arrays and "tl.dot" in kernel.src and current_device().target < 80:
-        return (
-            f"Triton cannot compile tl.dot of int8 blocks for a {current_device().title}. Convert both with "
-            '.to(tl.float16), which holds them exactly, or choose a newer device: warplab.use("a100").'
         )
     if not isinstance(error, TypeError):
         return None
@@ -112,25 +135,41 @@ def _launch_words(error: Exception, kernel: Any, arguments: tuple[Any, ...], opt
             return f"`{parameter}` is a NumPy array, on the host. Copy it to the GPU first, with warplab.to_device."
         if isinstance(value, np.generic) and "specialize" in str(error):
             return f"`{parameter}` is a NumPy number, and Triton takes only Python's. Convert it with int() or float()."
-    if isinstance(grid, int | np.integer):
-        return f"A Triton grid is a tuple, even in one dimension: write {name}[({grid},)](...)."
-    if isinstance(grid, tuple) and any(isinstance(size, float) for size in grid):
-        return f"The numbers of programs must be ints, and this grid is {grid}. Divide with triton.cdiv."
-    if isinstance(grid, tuple) and any(isinstance(size, tuple) for size in grid):
-        return f"Triton takes only a grid, and chooses the threads itself: write {name}[grid](...)."
+    if not callable(grid) and (words := _grid_words(grid, f"write {name}[{{}}](...)")):
+        return words
     if "dynamic_func()" in str(error):
         return str(error).replace("dynamic_func()", name) + "."
     return None
 
 
+def make_ttgir(make: Callable[..., Any], module: Any, metadata: Any, options: Any, capability: int) -> Any:
+    """Triton fails on an int8 tl.dot before sm_80, and first prints all of its IR from C++."""
+    if capability >= 80 or not (dot := _INT8_DOT.search(ir := str(module))):
+        return make(module, metadata, options, capability)
+    with open(os.devnull, "wb") as nowhere, open(os.dup(2), "wb") as stderr:
+        os.dup2(nowhere.fileno(), 2)
+        try:
+            return make(module, metadata, options, capability)
+        except RuntimeError as error:
+            words = (
+                f"Triton cannot compile tl.dot of int8 blocks for a {current_device().title}. Convert both with "
+                '.to(tl.float16), which holds them exactly, or choose a newer device: warplab.use("a100").'
+            )
+            place = place_of(dot[0], ir)
+            error.args = (words + (f"\n  line {place[1]}  {source_line(*place)}" if place else ""),)
+            show_briefly(error, str(error))
+            raise
+        finally:
+            os.dup2(stderr.fileno(), 2)
+
+
 def explain(error: Exception, kernel: Any, arguments: tuple[Any, ...], options: dict[str, Any]) -> None:
     """Rewrites the error in place and keeps its type, by which the autotuner knows what to pass over."""
-    if isinstance(error, Explained) or not is_user_file(kernel.fn.__code__.co_filename):
+    if hasattr(error, "_render_traceback_") or not is_user_file(kernel.fn.__code__.co_filename):
         return
     if isinstance(error, CompilationError):
         show_briefly(error, words := _compilation_words(error, kernel))
         error.message = f"{words}\n\nTriton's own message:\n{error.message}"
     elif explanation := _launch_words(error, kernel, arguments, options):
-        step = calling_step("")
-        show_briefly(error, explanation + f"\n  line {step.line}  {step.source}" * bool(step.line))
+        _show_at_the_call(error, explanation)
         error.add_note(explanation)

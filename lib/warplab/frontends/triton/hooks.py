@@ -47,6 +47,8 @@ def _run(run: Callable[..., Any], kernel: Any, *arguments: Any, **options: Any) 
     if current := afresh.get():
         current.inspect_kernel(kernel.fn)
         current.borrow(kernel, hash=None, device_caches=defaultdict(kernel.create_binder))
+    if callable(grid := options.get("grid")):
+        options["grid"] = lambda meta: compile_errors.checked_grid(grid(meta))
     try:
         return run(kernel, *arguments, **options)
     except Exception as error:
@@ -120,6 +122,7 @@ def install() -> None:
     JITFunction.run = _naming_obstacles(_while_attached(JITFunction.run, _run))
     Autotuner.run = tuning.keeping_devices_apart(_while_attached(Autotuner.run, tuning.run))
     ASTSource.hash = _while_attached(ASTSource.hash, _hash)
+    CUDABackend.make_ttgir = staticmethod(_while_attached(CUDABackend.make_ttgir, compile_errors.make_ttgir))
     CUDABackend.make_cubin = _while_attached(CUDABackend.make_cubin, compiling.make_cubin)
     CompiledKernel._init_handles = _while_attached(CompiledKernel._init_handles, _load)
     if hasattr(CompiledKernel, "__del__"):

@@ -12,7 +12,9 @@ from triton.runtime import _allocation
 
 from warplab.frontends.arguments import geometry_of, wrong_argument
 from warplab.frontends.numba.session import attached_backend
+from warplab.frontends.strides import lost_strides
 from warplab.frontends.triton.compiling import Function
+from warplab.frontends.triton.trials import tuning_mistakes
 from warplab.gpu.launch import ArrayInfo, Launch, Pointer
 from warplab.runtime.backend import Backend
 
@@ -39,7 +41,7 @@ def _descriptor_parts(name: str, descriptor: Any) -> Iterator[tuple[str, str, An
     (base, *fields), axes = decompose(descriptor), len(descriptor.shape)
     types = [*["i64"] * 2 * axes, *["i1"] * (len(fields) - 4 * axes), *["i32"] * axes, *["i64"] * axes]
     yield name, "*", base
-    yield from ((name, type_, field) for type_, field in zip(types, fields, strict=True))
+    yield from ((f"{name}'s sizes and strides", type_, field) for type_, field in zip(types, fields, strict=True))
 
 
 def _flattened(name: str, type_: Any, value: Any) -> Iterator[tuple[str, str, Any]]:
@@ -98,8 +100,10 @@ class Launcher:
         assert backend
         if not all(grid):  # Triton lets that pass
             return
-        values = zip(self._signature.items(), rest[4:], strict=True)  # they follow the metadata and the hooks
+        values = list(zip(self._signature.items(), rest[4:], strict=True))  # they follow the metadata and the hooks
         flat = [part for (name, type_), value in values for part in _flattened(str(name), type_, value)]
+        constants = [(str(name), type_, value) for (name, type_), value in values if type_ == "constexpr"]
+        integers = [(name, value) for name, _, value in (*flat, *constants) if isinstance(value, int)]
         flat += self._scratch(math.prod(grid), stream)
         geometry = geometry_of(grid, (32 * self._metadata.num_warps, 1, 1), self._metadata.shared)
         with ExitStack() as loans:
@@ -114,4 +118,5 @@ class Launcher:
                 mistake = wrong_argument(code.name, str(error), remedy)
                 backend.launch(Launch(code, function.number, geometry, ()), 0, [mistake])
                 return
-            backend.launch(Launch(code, function.number, geometry, arguments), stream)
+            findings = [*lost_strides(code.name, arguments, integers), *tuning_mistakes()]
+            backend.launch(Launch(code, function.number, geometry, arguments), stream, findings)

@@ -1,55 +1,14 @@
 """Autotuning: for each device apart, and once for a whole recording."""
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
-from warplab.findings.finding import Finding
-from warplab.findings.source_map import SourceMap
 from warplab.frontends.numba.session import attached_backend
 from warplab.frontends.patching import patched
-from warplab.frontends.triton.benchmarks import benchmarked
 from warplab.frontends.triton.session import afresh
-from warplab.gpu import addresses
-from warplab.gpu.launch import Pointer
-from warplab.perf.analysis import Analysis
-from warplab.runtime.errors import KernelError, warn_of
-from warplab.runtime.report import LaunchReport
-
-
-def _accumulations(launch: Analysis) -> Iterator[tuple[str, int]]:
-    """Each array that the launch adds to, or reads and later writes, with the op that changes it."""
-    assembly, tally = launch.assembly, launch.tally
-    adds = assembly.atomics & np.array([".add" in item.opcode for item in assembly.program.instructions])
-    for pointer in launch.launch.arguments:
-        if isinstance(pointer, Pointer) and pointer.array:
-            used = (tally["global_requests"] > 0) & (tally.regions == addresses.region_of(pointer.address))
-            loads, stores, sums = (np.flatnonzero(used & kind) for kind in (assembly.loads, assembly.stores, adds))
-            if sums.size or (loads.size and stores.size and loads[0] < stores[0]):
-                yield pointer.array.name, int(sums[0] if sums.size else stores[0])
-
-
-def _unguarded_accumulation(tuner: Any, trials: list[LaunchReport]) -> Finding | None:
-    if tuner.user_defined_pre_hook or any(config.pre_hook for config in tuner.configs):
-        return None
-    for launch in filter(None, (trial.analysis for trial in trials)):
-        pointers = [item for item in launch.launch.arguments if isinstance(item, Pointer) and item.array]
-        regions = {item.array.name: addresses.region_of(item.address) for item in pointers if item.array}
-        guarded = {regions.get(name) for name in (*tuner.reset_to_zero, *tuner.restore_value)}
-        for name, pc in _accumulations(launch):
-            if regions[name] not in guarded:
-                return Finding(
-                    "tuning_accumulates",
-                    f"Autotuning {launch.code.name} changes `{name}` again and again",
-                    (SourceMap(launch.code, launch.assembly.program).step(pc, "builds on what is there"),),
-                    f"The autotuner runs every configuration on your own arrays. Each run starts from what the last "
-                    f"left in `{name}`, so the first call at each new size gives a wrong result.",
-                    f'add reset_to_zero=["{name}"] to triton.autotune, or restore_value=["{name}"] if it must start '
-                    "from other values than 0.",
-                )
-    return None
+from warplab.frontends.triton.trials import Tuning, current_tuning, mistakes_of
+from warplab.runtime.errors import KernelError
 
 
 def _keep_the_winner(tuner: Any, arguments: tuple[Any, ...], options: dict[str, Any]) -> None:
@@ -65,11 +24,13 @@ def _shapes(arguments: tuple[Any, ...], options: dict[str, Any]) -> str:
 
 
 def run(run_tuner: Callable[..., Any], tuner: Any, *arguments: Any, **options: Any) -> Any:
-    recording, trials = afresh.get(), list[LaunchReport]()
+    recording, tuning = afresh.get(), Tuning(tuner, has_fixed_grid=not callable(options.get("grid")))
     if recording:
-        recording.borrow(tuner, cache={}, winner=None)
+        recording.borrow(tuner, cache={}, winner=None, trials=[])
+        tuning.trials = tuner.trials  # the call that enters the plan is a later one
         call = tuner, _shapes(arguments, options)
-    token = benchmarked.set(trials)
+    tried = len(tuning.trials)
+    token = current_tuning.set(tuning)
     try:
         # A choice on disk is a real GPU's, and ours must not become one.
         with patched([(tuner, "cache_results", False), (tuner, "configs", tuner.configs)]):
@@ -79,15 +40,13 @@ def run(run_tuner: Callable[..., Any], tuner: Any, *arguments: Any, **options: A
                 _keep_the_winner(tuner, arguments, options)
             result = run_tuner(tuner, *arguments, **options)
     finally:
-        benchmarked.reset(token)
-    mistake = _unguarded_accumulation(tuner, trials)
+        current_tuning.reset(token)
     if recording:
-        recording.has_tuned |= bool(trials)
+        recording.has_tuned |= len(tuning.trials) > tried
         tuner.winner, recording.choices[call] = tuner.winner or tuner.best_config, tuner.best_config
-        if mistake:  # the plan holds only the winner's run, so its replay would hide this
-            raise KernelError([mistake])
-    elif mistake:
-        warn_of(tuner.base_fn.__name__, mistake)
+        # The plan holds only the winner's run, so its replay would hide this.
+        if mistakes := [finding for finding in mistakes_of(tuning) if finding.kind == "tuning_accumulates"]:
+            raise KernelError(mistakes)
     return result
 
 

@@ -24,6 +24,11 @@ def _own_place(text: str, aliases: dict[str, str]) -> SourceLine | None:
     return None
 
 
+def place_of(line: str, ir: str) -> SourceLine | None:
+    """The user's line behind a line of the IR."""
+    return _own_place(line.rpartition(" loc(")[2], dict(_ALIAS.findall(ir)))
+
+
 def _flows(lines: list[str]) -> Iterator[tuple[int, int]]:
     """The positions of each such load and of a reduction that it reaches. tl.where is taken to mend a value."""
     loads: dict[str, set[int]] = {}  # behind each value
@@ -50,9 +55,9 @@ def _flows(lines: list[str]) -> Iterator[tuple[int, int]]:
 
 def unfilled_loads(ir: str) -> list[tuple[SourceLine, SourceLine]]:
     """Each load's line, with that of the first reduction that it feeds."""
-    lines, aliases, found = ir.split("\n"), dict(_ALIAS.findall(ir)), dict[SourceLine, SourceLine]()
+    lines, found = ir.split("\n"), dict[SourceLine, SourceLine]()
     for positions in _flows(lines):
-        load, reduction = (_own_place(lines[at].rpartition(" loc(")[2], aliases) for at in positions)
+        load, reduction = (place_of(lines[at], ir) for at in positions)
         if load and reduction:
             found.setdefault(load, reduction)
     return sorted(found.items())[:_MOST]

@@ -12,7 +12,7 @@ from cuda.bindings import driver
 from warplab.findings.finding import Finding
 from warplab.gpu.devices import STATIC_SHARED_LIMIT
 from warplab.gpu.launch import Code, Geometry, Launch, Pointer
-from warplab.runtime.errors import KernelError
+from warplab.runtime.errors import KernelError, warn_of
 from warplab.runtime.real import building
 from warplab.runtime.real.calls import CannotRun, Hung, call, is_done, release, wait
 from warplab.runtime.real.card import read_card, required_card
@@ -114,8 +114,10 @@ class RealGpu:
         return start
 
     def launch(self, launch: Launch, stream: int = 0, findings: Sequence[Finding] = ()) -> None:
-        if findings:
+        if not all(finding.is_advice for finding in findings):
             raise KernelError(list(findings))
+        for finding in findings:
+            warn_of(launch.code.name, finding)
         self.make_current()
         self.prepared(launch, stream)()
 
