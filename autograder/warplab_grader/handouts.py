@@ -2,6 +2,7 @@
 
 import ast
 import re
+import textwrap
 from typing import Any
 
 from warplab.exercises import private
@@ -11,7 +12,8 @@ from warplab.exercises.lessons import Cell
 from warplab.exercises.private import BadExercise, PrivateFile
 from warplab.exercises.speed import reference_seconds
 from warplab.views.verdicts import as_text
-from warplab_grader.master_copy import notebook_of
+from warplab_grader.master_copy import blank_answer, notebook_of
+from warplab_grader.running.statements import parse
 
 POINTS = 10
 
@@ -32,6 +34,19 @@ def _try_solution(file: PrivateFile, secret: str) -> None:
         raise BadExercise(f"the solution in {file.path} does not earn full marks.\n\n{as_text(verdict)}")
 
 
+def _without_what_is_given(text: str, starter: list[str]) -> str:
+    """The task and the starter may show a kernel."""
+    given = {textwrap.dedent(ast.get_docstring(tree := ast.parse(text), clean=False) or "").strip(), *starter}
+    for node in ast.walk(tree):
+        if (
+            isinstance(node, ast.Constant)
+            and isinstance(node.value, str)
+            and textwrap.dedent(node.value).strip() in given
+        ):
+            node.value = ""
+    return ast.unparse(tree)
+
+
 def students_file(file: PrivateFile, secret: str) -> str:
     """Raises BadExercise rather than hand out a solution, or an exercise that its own solution fails."""
     text, exercise = _SECRET.sub("", file.text + "\n").rstrip() + "\n", file.exercise
@@ -45,7 +60,7 @@ def students_file(file: PrivateFile, secret: str) -> str:
         has_solution = private.from_text(file.path, text).solution is not None
     except BadExercise as error:
         raise BadExercise(f"without its solution and hidden tests, the file no longer works. {error}") from None
-    if has_solution or _KERNEL.search(text):
+    if has_solution or _KERNEL.search(_without_what_is_given(text, file.starter)):
         raise BadExercise(f"{file.path}: put the solution and its kernels between # BEGIN SOLUTION and # END SOLUTION.")
     return text
 
@@ -55,13 +70,16 @@ def task_notebook(file: PrivateFile) -> Any:
     name, task = file.exercise.name, ast.get_docstring(ast.parse(file.text))
     if not task:
         raise BadExercise(f"{file.path} must start with a docstring that states the task, in Markdown.")
-    arguments = ", ".join(file.exercise.shapes(*file.exercise.cases[0]))
-    blank = f"def {name}({arguments}):\n    # BEGIN SOLUTION\n    raise NotImplementedError()\n    # END SOLUTION"
+    function = (
+        f"def {name}({', '.join(file.exercise.parameters)}):\n    # YOUR CODE HERE\n    raise NotImplementedError()"
+    )
+    starter = file.starter or ["%%cuda\n// YOUR CODE HERE"] * (file.language == "cuda_c")
+    blanks = starter + [function] * (not any(name in parse(text).sets for text in starter))
     return notebook_of(
         [
             Cell(False, task, {}),
             Cell(True, _IMPORTS.format(_TRITON * ("triton" in file.text.lower())), {}),
-            Cell(True, blank, {"answer": name}),
+            *(blank_answer(name, text) for text in blanks),
             Cell(True, f'warplab.check({name}, "{name}")', {"check": name, "points": POINTS}),
         ]
     )

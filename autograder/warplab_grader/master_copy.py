@@ -30,6 +30,12 @@ def _one_region(starter: Cell, answer: Cell) -> Cell:
     return replace(answer, text="\n".join(lines[:magic] + region))
 
 
+def blank_answer(name: str, starter: str) -> Cell:
+    """An answer cell whose solution is kept elsewhere."""
+    magic = starter.partition("\n")[0] * starter.startswith("%%")
+    return _one_region(Cell(True, starter, {}), Cell(True, magic, {"answer": name}))
+
+
 def _links(lesson: Lesson, title: str) -> str:
     """Colab cannot follow a relative link."""
     on_colab = published_address().colab_link(lesson.name)

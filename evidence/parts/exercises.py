@@ -13,7 +13,7 @@ from exercises.answers import answer_from
 from warplab.exercises import plan
 from warplab.exercises.answers import record_answer
 from warplab.exercises.bench import Job
-from warplab.exercises.cases import arguments, right_results
+from warplab.exercises.cases import arguments, right_results, split
 from warplab.exercises.catalog import EXERCISES
 from warplab.exercises.exercise import IrExercise, KernelExercise
 from warplab.exercises.lessons import lesson_named
@@ -72,13 +72,14 @@ def gather(name: str) -> Row:
         return {"skipped": f"it needs {', '.join(sorted(_needs(exercise) - _USUAL))}, and no plan was packed"}
     row: Row = {"compiled": "there" if own else "beforehand", "wrong": []}
     for recorded in submission.plans:
-        *inputs, output = arrays = arguments(exercise, recorded.sizes, "")
-        job = Job([*((array, True) for array in inputs), (output, False)], recorded.steps, submission.codes)
+        inputs, outputs = split(exercise, arrays := arguments(exercise, recorded.sizes, ""))
+        given = [(array, True) for array in inputs] + [(array, False) for array in outputs]
+        job = Job(given, recorded.steps, submission.codes)
         if recorded is submission.plans[-1]:
             row["seconds"], results = gpu_turns.timed(job)
         else:
             results = gpu_turns.run(job)
-        row["wrong"] += [] if right_results(exercise, arrays)(results) else [recorded.sizes]
+        row["wrong"] += [] if right_results(exercise, recorded.sizes, arrays)(results) else [recorded.sizes]
     return row | {"cases": len(submission.plans), "timed": recorded.sizes}
 
 

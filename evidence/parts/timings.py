@@ -4,8 +4,7 @@ from evidence import gpu_turns
 from evidence.files import Row
 from evidence.microbenchmarks import BENCHMARKS
 from evidence.subjects import built_for, subjects
-from warplab.exercises.cases import right_results
-from warplab.exercises.ladders import timed_exercise
+from warplab.exercises.ladders import timed_results_test
 from warplab.frontends.selection import use
 from warplab.runtime.real.card import required_card
 
@@ -23,5 +22,5 @@ def gather(item: str) -> Row:
     if kind == "micro":
         row |= {"work": BENCHMARKS[ladder].work(device), "unit": BENCHMARKS[ladder].unit}
     elif kind == "ladder":
-        row["is_right"] = right_results(timed_exercise(ladder), [array for array, _ in job.arrays])(results)
+        row["is_right"] = timed_results_test(ladder)(results)
     return row

@@ -3,9 +3,10 @@
 import numpy as np
 
 from warplab.exercises import tolerances
+from warplab.exercises.outputs import prefix, unordered
 from warplab.exercises.private import Exercise
 
-__all__ = ["Exercise", "summed"]
+__all__ = ["Exercise", "prefix", "summed", "unordered"]
 
 
 def summed(terms: np.ndarray, axis: int | tuple[int, ...] | None = None) -> tolerances.Expected:

@@ -17,6 +17,7 @@ from warplab.cli import app
 from warplab_grader.course import Course
 
 EXAMPLE = (ROOT / "examples/private_exercise/row_energy.py").read_text()
+KEEP_ABOVE = (ROOT / "examples/private_exercise/keep_above.py").read_text()
 FAST = "from numba import cuda, float32\n" + EXAMPLE.partition("# BEGIN SOLUTION")[2].partition("# END")[0]
 SLOW = """
 from numba import cuda, float32
@@ -54,8 +55,24 @@ def course(tmp_path_factory):
     return root
 
 
-def test_the_manual_shows_the_example_that_is_tested():
-    assert EXAMPLE in (ROOT / "docs/private-exercises.md").read_text()
+def test_the_manual_shows_the_examples_that_are_tested():
+    manual = (ROOT / "docs/private-exercises.md").read_text()
+    assert EXAMPLE in manual
+    assert KEEP_ABOVE[KEEP_ABOVE.index("exercise = ") : KEEP_ABOVE.index("\n# BEGIN")] in manual
+
+
+def test_one_in_cuda_c_with_a_stub_a_scalar_and_two_outputs(course, tmp_path):
+    (course / "exercises/keep_above.py").write_text(KEEP_ABOVE)
+    notebook = nbformat.read(Course(course).release("keep_above") / "keep_above.ipynb", as_version=4)
+    kernel, launcher = (cell for cell in notebook.cells if "_answer" in cell.id)
+    assert kernel.source.startswith("%%cuda\n__global__ void keep(") and kernel.source.endswith("// YOUR CODE HERE\n}")
+    assert launcher.source.startswith("def keep_above(x, kept, count, limit):")
+    assert not any("atomicAdd" in path.read_text() for path in (course / "release/keep_above").rglob("*.*"))
+    kernel.source = "%%cuda kernels" + KEEP_ABOVE.split('"""')[-2]
+    launcher.source = KEEP_ABOVE[KEEP_ABOVE.rindex("def ") :]
+    (tmp_path / "inbox/jo").mkdir(parents=True)
+    nbformat.write(notebook, tmp_path / "inbox/jo/keep_above.ipynb")
+    assert "10 / 10  graded" in warplab_command("grade", course, "keep_above", tmp_path / "inbox").stdout
 
 
 def test_the_release_has_no_solution_and_no_hidden_case(course):

@@ -143,6 +143,12 @@ def test_the_inputs_follow_from_the_secret(recorded):
     assert first == again != other
 
 
+@pytest.mark.parametrize("language", ["triton", "cuda_c"])
+def test_a_plan_cannot_just_name_another_language(recorded, language):
+    verdict = judge(SMALL, recorded.replace('"language":"numba"', f'"language":"{language}"'))
+    assert (verdict.score, "not from the compiler that it names" in verdict.reasons[0]) == (0, True)
+
+
 def paths(value, path=()):
     yield path
     if isinstance(value, dict | list):

@@ -113,7 +113,7 @@ LAUNCH = "    matmul_kernel[((out"
                 "        total = float32(0)",
                 "        total = float32(0)\n        while col < 9 + total:\n            total *= 2",
             ),
-            "long loop",
+            "Endless loop",
         ),
         (edited(NAIVE, "@cuda.jit\n", ""), "put @cuda.jit above the kernel"),
         (edited(NAIVE, "a.shape[1]", "a.shape[1] + depth"), "`depth` is not defined"),

@@ -19,6 +19,7 @@ class Outline(Struct, frozen=True):
     kind: Literal["kernel", "number", "choice", "function"]
     cases: tuple[tuple[tuple[int, ...], dict[str, tuple[int, ...]]], ...] = ()  # sizes, and each argument's shape
     dtypes: dict[str, str] = {}
+    scalars: tuple[dict[str, int | float], ...] = ()  # of each case
     device: str = "t4"
     calls: tuple[Value, ...] = ()  # the arguments of each
 

@@ -53,6 +53,7 @@ def _exercise(outline: Outline) -> Exercise:
     if outline.kind == "function":
         return FunctionExercise(outline.name, None, lambda _: list(map(unpack, outline.calls)), _withheld, "")
     shapes = dict(outline.cases)
+    scalars = {sizes: values for (sizes, _), values in zip(outline.cases, outline.scalars, strict=True)}
     return KernelExercise(
         outline.name,
         None,
@@ -62,6 +63,7 @@ def _exercise(outline: Outline) -> Exercise:
         tuple(shapes),
         dtypes=outline.dtypes,
         device=outline.device,
+        scalars=lambda *sizes: scalars[sizes],
     )
 
 

@@ -28,7 +28,8 @@ def outline_of(exercise: Exercise) -> Outline:
         return Outline(exercise.name, "choice" if isinstance(exercise, ChoiceExercise) else "number")
     cases = tuple((sizes, exercise.shapes(*sizes)) for sizes in exercise.all_cases(grading=True))
     dtypes = {name: exercise.dtype(name).str for name in exercise.dtypes}
-    return Outline(exercise.name, "kernel", cases, dtypes, exercise.device)
+    scalars = tuple(dict(exercise.scalars(*sizes)) for sizes, _ in cases)
+    return Outline(exercise.name, "kernel", cases, dtypes, scalars, exercise.device)
 
 
 def _engine_cache() -> dict[str, bytes]:

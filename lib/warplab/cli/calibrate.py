@@ -18,8 +18,7 @@ if TYPE_CHECKING:
 
 
 def _rows(card: Card, device: Device, chosen: list[str]) -> Iterator[dict[str, Any]]:
-    from warplab.exercises.cases import right_results
-    from warplab.exercises.ladders import families, timed_arrays, timed_exercise
+    from warplab.exercises.ladders import families, timed_arrays, timed_exercise, timed_results_test
     from warplab.exercises.measuring import measure
     from warplab.exercises.references import run_reference
 
@@ -33,7 +32,7 @@ def _rows(card: Card, device: Device, chosen: list[str]) -> Iterator[dict[str, A
             continue
         for rung in known[name].LADDER:
             replay = run_reference(rung, *arrays, device=device.name)
-            measured = measure(card, replay, right_results(exercise, arrays))
+            measured = measure(card, replay, timed_results_test(name))
             yield {
                 "kernel": f"{name}.{rung.__name__}",
                 "shapes": [array.shape for array in arrays],

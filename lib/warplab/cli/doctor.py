@@ -90,11 +90,13 @@ def _virtual_gpu() -> str:
     from warplab.exercises.judge import judge
     from warplab.exercises.recording import record_cases
     from warplab.kernels.elementwise import to_fahrenheit
+    from warplab.runtime.forecast import quietly
 
     exercise = EXERCISES["to_fahrenheit"]
     assert isinstance(exercise, KernelExercise)
     warplab.use("t4")
-    verdict = judge(exercise, record_cases(exercise, to_fahrenheit, exercise.all_cases(False), allow_library=True))
+    with quietly():  # a line about this kernel would mean nothing to the reader
+        verdict = judge(exercise, record_cases(exercise, to_fahrenheit, exercise.all_cases(False), allow_library=True))
     if not verdict.correct:
         raise RuntimeError(verdict.reasons[-1])
     return "compiled, ran and judged a kernel"

@@ -29,7 +29,7 @@ def _refused(exercise: Exercise, message: str) -> Submission:
 
 
 def _signature_problem(exercise: KernelExercise, answer: Any) -> str | None:
-    names = list(exercise.shapes(*exercise.cases[0]))
+    names = exercise.parameters
     wanted = f"{exercise.name}({', '.join(names)})"
     if hasattr(answer, "forall") or hasattr(type(answer), "__getitem__"):
         return (

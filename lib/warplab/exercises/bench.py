@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from warplab.exercises import plan
+from warplab.exercises.outputs import UNSET_BYTE
 from warplab.gpu.launch import Code, Launch, Pointer
 from warplab.runtime.real.building import has_variables
 from warplab.runtime.real.gpu import RealGpu, real_gpu
@@ -21,7 +22,7 @@ class Job:
     arrays: Sequence[tuple[np.ndarray, bool]]  # each with whether it is set
     steps: Sequence[plan.Step]
     codes: Sequence[Code]
-    unset_byte: int | None = 0xFF  # NaN as a float; None leaves unset memory alone
+    unset_byte: int | None = UNSET_BYTE  # None leaves unset memory alone
 
 
 class _Bench:

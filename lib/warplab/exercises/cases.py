@@ -1,13 +1,14 @@
 """Tries an answer on one set of shapes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import TypeVar
 
 import numpy as np
 
 from warplab.exercises import plan
-from warplab.exercises.differences import describe_difference
 from warplab.exercises.exercise import Arrays, KernelExercise, Sizes
 from warplab.exercises.inputs import seeded
+from warplab.exercises.outputs import Expected, RightOutputs
 from warplab.exercises.plan import BadSubmission, Plan, Submission
 from warplab.exercises.replay import Replay
 from warplab.exercises.rules import Trial, no_host_values
@@ -23,41 +24,43 @@ from warplab.runtime.limits import LaunchError
 
 MEMORY_BYTES = 2**29
 
+_Item = TypeVar("_Item")
 _PRINTED_LINES_SHOWN = 10
 _TF32_ERROR = 2**-7  # of the largest result: a few times what two factors lose, for sums that cancel
 _COMPILERS_OWN_BYTES = 2**11  # a module's variables hold this much unasked: math tables, texts to print
 
 
 def describe_case(exercise: KernelExercise, sizes: Sizes) -> str:
-    return ", ".join(f"{name} {shape}" for name, shape in exercise.shapes(*sizes).items())
+    shapes = [f"{name} {shape}" for name, shape in exercise.shapes(*sizes).items()]
+    return ", ".join(shapes + [f"{name} = {value}" for name, value in exercise.scalars(*sizes).items()])
 
 
 def arguments(exercise: KernelExercise, sizes: Sizes, secret: str) -> Arrays:
-    """The inputs, which follow from the secret, and then an output of zeros."""
+    """The inputs, which follow from the secret, and then outputs of zeros."""
     shapes = exercise.shapes(*sizes)
-    *input_shapes, output_shape = shapes.values()
-    arrays = [*exercise.inputs(seeded(secret, exercise.name, sizes), *input_shapes), np.zeros(output_shape, bool)]
-    if (made := [np.shape(array) for array in arrays]) != list(map(tuple, shapes.values())):
-        raise ValueError(f"`inputs` of {exercise.name} must give arrays of the shapes {input_shapes}, not {made[:-1]}.")
+    input_shapes, output_shapes = split(exercise, list(map(tuple, shapes.values())))
+    inputs = exercise.inputs(seeded(secret, exercise.name, sizes), *input_shapes, **exercise.scalars(*sizes))
+    if (made := [np.shape(array) for array in inputs]) != input_shapes:
+        raise ValueError(f"`inputs` of {exercise.name} must give arrays of the shapes {input_shapes}, not {made}.")
+    arrays = [*inputs, *(np.zeros(shape, bool) for shape in output_shapes)]
     return [np.asarray(array, exercise.dtype(name), order="C") for name, array in zip(shapes, arrays, strict=True)]
 
 
-def expectation(exercise: KernelExercise, inputs: Arrays, output: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    result = exercise.expected(*(array.astype(np.float64 if array.dtype.kind == "f" else np.int64) for array in inputs))
-    values, tolerance = map(np.asarray, result if isinstance(result, tuple) else (result, 0))
-    if values.size == output.size == 1:
-        values, tolerance = values.reshape(output.shape), tolerance.reshape(())
-    if values.shape != output.shape:
-        raise ValueError(f"`expected` of {exercise.name} must give the shape {output.shape}, not {values.shape}.")
-    return values, tolerance
+def split(exercise: KernelExercise, items: list[_Item]) -> tuple[list[_Item], list[_Item]]:
+    """From one item for each array to the inputs' and the outputs'."""
+    return items[: -exercise.outputs], items[-exercise.outputs :]
 
 
-def right_results(exercise: KernelExercise, arrays: Arrays) -> Callable[[Arrays], bool]:
+def right_results(exercise: KernelExercise, sizes: Sizes, arrays: Arrays) -> Callable[[Arrays], bool]:
     """A test of what a run has made of these arguments."""
-    expected, tolerance = expectation(exercise, arrays[:-1], arrays[-1])
-    return lambda results: (
-        not describe_difference("", results[-1], np.zeros(expected.shape, bool), expected, tolerance, True)
-    )
+    right = RightOutputs(exercise, sizes, split(exercise, arrays)[0])
+
+    def are_right(results: Arrays) -> bool:
+        outputs = dict(split(exercise, list(zip(exercise.shapes(*sizes), results, strict=True)))[1])
+        unwritten = {name: np.zeros(array.shape, bool) for name, array in outputs.items()}
+        return not list(right.problems(outputs, unwritten, hides_values=True))
+
+    return are_right
 
 
 def _run(replay: Replay, steps: Sequence[plan.Step], codes: Sequence[Code]) -> None:
@@ -102,11 +105,17 @@ def _trial(recorded: Plan, submission: Submission, replay: Replay) -> Trial:
     )
 
 
-def _tf32_rounding(replay: Replay, actual: np.ndarray, expected: np.ndarray, tolerance: np.ndarray) -> list[str]:
+def _tf32_rounding(replay: Replay, outputs: Mapping[str, np.ndarray], right: RightOutputs) -> list[str]:
     """Says so, if that would account for all of the difference."""
+
+    def is_close(actual: np.ndarray, to: Expected) -> bool:
+        return not to.is_prefix and (abs(actual - to.values) <= to.tolerance + _TF32_ERROR * abs(to.values).max()).all()
+
     codes = [launch.analysis.code for launch in replay.launches if launch.analysis]
     rounding = [code for code in codes if any(".tf32.tf32" in text for text in code.ptx)]
-    if not rounding or not (abs(actual - expected) <= tolerance + _TF32_ERROR * abs(expected).max()).all():
+    if not rounding or not all(
+        name in right.expected and is_close(outputs[name], right.expected[name]) for name in outputs
+    ):
         return []
     remedy = "read about input_precision, in help(tl.dot)." if rounding[0].hides_threads else "use fma."
     return [
@@ -119,28 +128,29 @@ def _tf32_rounding(replay: Replay, actual: np.ndarray, expected: np.ndarray, tol
 def _check_results(
     exercise: KernelExercise, sizes: Sizes, replay: Replay, arrays: Arrays, placeholder: str, hides_values: bool
 ) -> None:
-    (*names, output_name), (*inputs, output) = exercise.shapes(*sizes), arrays
-    unwritten = replay.unwritten(len(inputs), output)
-    if unwritten.all() and placeholder:
+    inputs, given = split(exercise, list(enumerate(zip(exercise.shapes(*sizes), arrays, strict=True))))
+    outputs = {name: replay.values(buffer, array) for buffer, (name, array) in given}
+    unwritten = {name: replay.unwritten(buffer, array) for buffer, (name, array) in given}
+    is_untouched, first = all(gaps.all() for gaps in unwritten.values()), next(iter(outputs))
+    names = " and ".join(f"`{name}`" for name in outputs)
+    if is_untouched and placeholder:
         raise Failed(placeholder, outcome="not attempted")
-    for buffer, (name, array) in enumerate(zip(names, inputs, strict=True)):
+    for buffer, (name, array) in inputs:
         if replay.values(buffer, array).tobytes() != array.tobytes():
-            raise Failed(
-                f"Your function changed its input `{name}`. It may write only `{output_name}` and scratch arrays."
-            )
+            raise Failed(f"Your function changed its input `{name}`. It may write only {names} and scratch arrays.")
     if not replay.launches:
-        raise Failed(f"Your function launched no kernel, so `{output_name}` was never computed.")
-    if unwritten.all():
+        raise Failed(f"Your function launched no kernel, so `{first}` was never computed.")
+    right = RightOutputs(exercise, sizes, split(exercise, arrays)[0])
+    if not (problems := list(right.problems(outputs, unwritten, hides_values))):
+        return
+    if is_untouched:
         raise Failed(
-            f"Nothing was written to `{output_name}`.\nTry: assign to its elements, as in `{output_name}[i] = ...`. "
-            f"A bare `{output_name} = ...` only gives the name to something else."
+            f"Nothing was written to {names}.\nTry: assign to its elements, as in `{first}[i] = ...`. "
+            f"A bare `{first} = ...` only gives the name to something else."
         )
-    actual = replay.values(len(inputs), output)
-    expected, tolerance = expectation(exercise, inputs, output)
-    if problem := describe_difference(output_name, actual, unwritten, expected, tolerance, hides_values):
-        printed = "".join(launch.printed for launch in replay.launches).splitlines()[:_PRINTED_LINES_SHOWN]
-        shown = ["\n  ".join(["Your kernel printed:", *printed])[:2000]] if printed and not hides_values else []
-        raise Failed(problem, *_tf32_rounding(replay, actual, expected, tolerance), *digest(replay.findings), *shown)
+    printed = "".join(launch.printed for launch in replay.launches).splitlines()[:_PRINTED_LINES_SHOWN]
+    shown = ["\n  ".join(["Your kernel printed:", *printed])[:2000]] if printed and not hides_values else []
+    raise Failed(*problems, *_tf32_rounding(replay, outputs, right), *digest(replay.findings), *shown)
 
 
 def try_case(exercise: KernelExercise, sizes: Sizes, submission: Submission, secret: str, hides_values: bool) -> Replay:
@@ -150,12 +160,13 @@ def try_case(exercise: KernelExercise, sizes: Sizes, submission: Submission, sec
         raise BadSubmission(f"it has no plan for {describe_case(exercise, sizes)}")
     if recorded.failure:
         raise Failed.because(recorded.failure)
-    *inputs, output = arrays = arguments(exercise, sizes, secret)
+    inputs, outputs = split(exercise, arrays := arguments(exercise, sizes, secret))
     allowance = Allowance(exercise.instructions_per_thread, exercise.warp_instructions)
     replay = Replay(device_named(exercise.device), allowance, capacity=MEMORY_BYTES)
     for array in inputs:
         replay.add_array(array)
-    replay.add_array(output, is_set=False)
+    for array in outputs:
+        replay.add_array(array, is_set=False)
     try:
         _run(replay, recorded.steps, submission.codes)
         _check_results(exercise, sizes, replay, arrays, submission.placeholder, hides_values)

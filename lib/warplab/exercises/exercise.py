@@ -56,15 +56,20 @@ class Speed:
             raise ValueError(f"The scores must rise with each speed level and end at 1, but they are {scores}.")
 
 
+def _no_scalars(*_: int) -> dict[str, int | float]:
+    return {}
+
+
 @dataclass(frozen=True, eq=False)
 class KernelExercise:
-    """The answer is a host function of device arrays, the last of which it must fill."""
+    """The answer is a host function of device arrays, inputs and then outputs, and then of any scalars."""
 
     name: str
     lesson: str | None
     shapes: Callable[..., dict[str, Sizes]]  # from one case's sizes to each argument's shape
     inputs: Callable[..., Arrays]  # (random generator, *input shapes)
-    expected: Callable[..., Any]  # from float64 or int64 inputs to (values, tolerances), or to exact values
+    # From float64 or int64 inputs to exact values, (values, tolerances) or an `Expected`; or to a dict of those.
+    expected: Callable[..., Any] | None
     cases: tuple[Sizes, ...]
     grading_cases: tuple[Sizes, ...] = ()  # more, which the notebook's check does not try
     speed: Speed | None = None
@@ -74,13 +79,25 @@ class KernelExercise:
     instructions_per_thread: int = 2**24
     warp_instructions: int = 2**28
     device: str = "t4"  # the virtual one that it is compiled for and judged on
+    outputs: int = 1  # how many of the arrays, the last ones, the answer must fill
+    # From a case's sizes. `inputs`, `expected` and `check` get them as keywords.
+    scalars: Callable[..., Mapping[str, int | float]] = _no_scalars
+    check: Callable[..., str | None] | None = None  # from the inputs and the outputs to what is wrong
 
     def __post_init__(self) -> None:
+        if not (self.expected or self.check):
+            raise ValueError("An exercise needs `expected`, `check` or both.")
         if not self.cases:
             raise ValueError("An exercise needs at least one case.")
         device_named(self.device)
+        if len(set(self.parameters)) < len(self.parameters):
+            raise ValueError("A scalar has the name of an array.")
         if unknown := set(self.dtypes) - set(self.shapes(*self.cases[0])):
             raise ValueError(f"`dtypes` names {min(unknown)!r}, which is not among the arguments in `shapes`.")
+
+    @property
+    def parameters(self) -> list[str]:
+        return [*self.shapes(*self.cases[0]), *self.scalars(*self.cases[0])]
 
     def dtype(self, argument: str) -> np.dtype:
         return np.dtype(self.dtypes.get(argument, np.float32))

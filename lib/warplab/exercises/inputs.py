@@ -12,7 +12,7 @@ def seeded(*words: object) -> np.random.Generator:
     return np.random.default_rng(list(hashlib.sha256("/".join(map(str, words)).encode()).digest()))
 
 
-def normal_inputs(random: np.random.Generator, *shapes: Sizes) -> Arrays:
+def normal_inputs(random: np.random.Generator, *shapes: Sizes, **_scalars: float) -> Arrays:
     return [random.standard_normal(shape, np.float32) for shape in shapes]
 
 

@@ -10,8 +10,10 @@ from warplab.exercises.exercise import (
     IrExercise,
     KernelExercise,
     NumberExercise,
+    Sizes,
 )
 from warplab.exercises.plan import BadSubmission, Submission, decode
+from warplab.exercises.provenance import fits_its_language
 from warplab.exercises.questions import judge_choice, judge_number
 from warplab.exercises.replay import Replay
 from warplab.exercises.results import check_structure, judge_function, launches_of, modules_in
@@ -43,7 +45,7 @@ class _SpeedMark:
 def _by_measured_time(exercise: KernelExercise, replay: Replay, card: Card) -> _SpeedMark:
     """Raises CannotRun if the references fail too, since that is no fault of the answer's."""
     assert exercise.speed
-    measurement, limits = measure_case(exercise, replay, card), measured_limits(exercise, card)
+    measurement, limits = measure_case(exercise, exercise.speed.sizes, replay, card), measured_limits(exercise, card)
     times = [describe_time(exercise, replay), str(measurement)]
     if not measurement.seconds:
         held = "This course marks speed by measured time, so the marks for speed wait for a person to look at it."
@@ -52,13 +54,13 @@ def _by_measured_time(exercise: KernelExercise, replay: Replay, card: Card) -> _
     return _SpeedMark(score, times + reasons, measurement.seconds)
 
 
-def _on_speed(exercise: KernelExercise, replay: Replay, hardware: Hardware) -> _SpeedMark:
+def _on_speed(exercise: KernelExercise, sizes: Sizes, replay: Replay, hardware: Hardware) -> _SpeedMark:
     card, rule = hardware.card, "The mark is from the modelled time."
     if card and hardware.marks_speed and exercise.speed:
         if not (reason := why_modelled(exercise, card)):
             return _by_measured_time(exercise, replay, card)
         card, rule = None, f"The whole class is marked by the modelled time here, since {reason}."
-    measurement = measure_case(exercise, replay, card) if card else None
+    measurement = measure_case(exercise, sizes, replay, card) if card else None
     seconds, beside = measurement.seconds if measurement else None, [str(measurement)] * bool(measurement)
     if not exercise.speed:
         return _SpeedMark(1.0, beside, seconds)
@@ -85,7 +87,7 @@ def _judge_kernel(
             raise
         for finding in replay.findings:
             advice.setdefault((finding.kind, tuple(finding.lines)), finding)
-    speed = _on_speed(exercise, replay, hardware)
+    speed = _on_speed(exercise, cases[-1], replay, hardware)
     reasons = [
         f"Right for every set of shapes ({len(cases)} tried), with no races or stray accesses.",
         *speed.reasons,
@@ -122,6 +124,8 @@ def judge(
         submission = submission if isinstance(submission, Submission) else decode(submission)
         if submission.exercise != exercise.name:
             raise BadSubmission(f"it is for another exercise than {exercise.name}")
+        if forged := [code for code in submission.codes if not fits_its_language(code)]:
+            raise BadSubmission(f"the PTX of {forged[0].name} is not from the compiler that it names")
         if submission.failure:
             raise Failed.because(submission.failure)
         if isinstance(exercise, NumberExercise):

@@ -3,11 +3,11 @@
 import importlib
 import importlib.util
 import pkgutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import ModuleType
 
 from warplab import kernels
-from warplab.exercises.cases import arguments
+from warplab.exercises.cases import arguments, right_results
 from warplab.exercises.catalog import EXERCISES
 from warplab.exercises.exercise import Arrays, KernelExercise
 
@@ -38,3 +38,9 @@ def timed_arrays(family: str) -> Arrays:
     exercise = timed_exercise(family)
     assert exercise.speed
     return arguments(exercise, exercise.speed.sizes, "")
+
+
+def timed_results_test(family: str) -> Callable[[Arrays], bool]:
+    exercise = timed_exercise(family)
+    assert exercise.speed
+    return right_results(exercise, exercise.speed.sizes, timed_arrays(family))

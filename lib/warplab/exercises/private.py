@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import operator
+import textwrap
 import traceback
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -15,6 +16,7 @@ from numpy.typing import DTypeLike
 from warplab.exercises.exercise import Arrays, KernelExercise, Level, Sizes, Speed
 from warplab.exercises.inputs import normal_inputs
 from warplab.exercises.plan import MAX_PLANS
+from warplab.exercises.rules import LANGUAGES, written_in
 
 FOLDER = "exercises"
 REFERENCE_TIME = "REFERENCE_SECONDS"  # stands in for the solution, in the students' copy
@@ -30,7 +32,7 @@ class Exercise:
     """A kernel exercise. Its name is that of its file, and its solution the function of that name."""
 
     shapes: Callable[..., Mapping[str, Sizes]]
-    expected: Callable[..., Any]
+    expected: Callable[..., Any] | None = None
     cases: Sequence[Sizes | int]
     grading_cases: Sequence[Sizes | int] = ()
     inputs: Callable[..., Arrays] = normal_inputs
@@ -40,6 +42,11 @@ class Exercise:
     speed_hint: str = "look at warplab.profile, to see what limits your kernel."
     correct_score: float = 0.6
     device: str = "t4"
+    outputs: Sequence[str] | str = ()
+    scalars: Callable[..., Mapping[str, int | float]] | None = None
+    check: Callable[..., str | None] | None = None
+    language: str | None = None
+    starter: Sequence[str] | str = ()
 
 
 @dataclass(frozen=True)
@@ -48,6 +55,8 @@ class PrivateFile:
     text: str
     exercise: KernelExercise
     solution: Callable[..., None] | None  # None in the students' copy
+    language: str | None
+    starter: list[str]  # the answer's cells, as students get them
 
 
 def private_files(home: Path) -> dict[str, Path]:
@@ -64,6 +73,28 @@ def _sizes(sizes: Iterable[int] | int) -> Sizes:
     return tuple(map(operator.index, sizes if isinstance(sizes, Iterable) else [sizes]))
 
 
+def _several(texts: Sequence[str] | str) -> list[str]:
+    return [texts] if isinstance(texts, str) else list(texts)
+
+
+def _count_of_outputs(given: Exercise) -> int:
+    outputs = _several(given.outputs)
+    arrays = list(given.shapes(*_sizes(given.cases[0]))) if given.cases else outputs
+    if outputs and set(arrays[-len(outputs) :]) != set(outputs):
+        raise ValueError(f"`outputs` must name the last of the arrays in `shapes`, which are {', '.join(arrays)}.")
+    return len(outputs) or 1
+
+
+def _scalars(given: Exercise, *sizes: int) -> dict[str, int | float]:
+    """As Python's own numbers, which is how they reach a student's process."""
+    scalars = {name: np.asarray(value) for name, value in (given.scalars(*sizes) if given.scalars else {}).items()}
+    if odd := [
+        name for name, value in scalars.items() if value.ndim or value.dtype.kind not in "iuf" or not np.isfinite(value)
+    ]:
+        raise ValueError(f"The scalar {odd[0]!r} must be one finite number.")
+    return {name: value.item() for name, value in scalars.items()}
+
+
 def _kernel_exercise(name: str, names: dict[str, Any]) -> KernelExercise:
     given, reference = names.get("exercise"), names.get(name, names.get(REFERENCE_TIME))
     if not name.isidentifier():
@@ -72,6 +103,8 @@ def _kernel_exercise(name: str, names: dict[str, Any]) -> KernelExercise:
         raise ValueError("It must set `exercise = Exercise(...)`.")
     if len(given.cases) + len(given.grading_cases) >= MAX_PLANS:
         raise ValueError(f"It must have fewer than {MAX_PLANS} cases.")
+    if given.language not in (None, *LANGUAGES):
+        raise ValueError(f"`language` must be one of {', '.join(LANGUAGES)}, not {given.language!r}.")
     speed = None
     if given.timed_case is not None:
         if reference is None:
@@ -88,27 +121,32 @@ def _kernel_exercise(name: str, names: dict[str, Any]) -> KernelExercise:
         tuple(map(_sizes, given.grading_cases)),
         speed,
         {argument: np.dtype(dtype) for argument, dtype in given.dtypes.items()},
+        (written_in(given.language),) if given.language else (),
         device=given.device,
+        outputs=_count_of_outputs(given),
+        scalars=functools.partial(_scalars, given),
+        check=given.check,
     )
 
 
 @functools.lru_cache(maxsize=64)
 def from_text(path: Path, text: str) -> PrivateFile:
     """Runs the text, and tries its NumPy functions on one case, so that a slip in them is blamed on no student."""
-    from warplab.exercises.cases import arguments, expectation  # slow to import
+    from warplab.exercises.cases import arguments, right_results  # slow to import
 
     names: dict[str, Any] = {"__name__": path.stem, "__file__": str(path)}
     try:
         exec(compile(text, str(path), "exec"), names)
         exercise = _kernel_exercise(path.stem, names)
-        *inputs, output = arguments(exercise, exercise.all_cases(grading=True)[0], "")
-        expectation(exercise, inputs, output)
+        smallest = exercise.all_cases(grading=True)[0]
+        right_results(exercise, smallest, arguments(exercise, smallest, ""))
+        starter = [textwrap.dedent(cell).strip() for cell in _several(names["exercise"].starter)]
     except Exception as error:
         lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
         place = f", line {lines[-1]}" if lines else ""
         kind = "" if type(error) is ValueError else f"{type(error).__name__}: "
         raise BadExercise(f"{path}{place}: {kind}{error}") from None
-    return PrivateFile(path, text, exercise, names.get(path.stem))
+    return PrivateFile(path, text, exercise, names.get(path.stem), names["exercise"].language, starter)
 
 
 def load(path: Path) -> PrivateFile:

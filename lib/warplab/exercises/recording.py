@@ -107,7 +107,7 @@ def record_cases(
     def plan_for(sizes: Sizes) -> Plan:
         stand_ins = [StandIn(shape, exercise.dtype(name)) for name, shape in exercise.shapes(*sizes).items()]
         try:
-            return current.plan(answer, stand_ins, sizes)
+            return current.plan(answer, [*stand_ins, *exercise.scalars(*sizes).values()], sizes)
         except (Exception, SystemExit) as error:
             return Plan(sizes, failure=describe_failure(current.recorder.refusal or error))
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import pkgutil
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -14,7 +15,9 @@ if TYPE_CHECKING:
     from warplab.exercises.replay import Replay
 
 
-def run_reference(reference: Reference, *arrays: np.ndarray, device: str = "t4") -> Replay:
+def run_reference(
+    reference: Reference, *arrays: np.ndarray, device: str = "t4", scalars: Iterable[float] = ()
+) -> Replay:
     """Compiled here and now, so that a change of compiler moves it together with the answer.
 
     The result has the `.launches` and their modelled `.seconds`.
@@ -26,7 +29,7 @@ def run_reference(reference: Reference, *arrays: np.ndarray, device: str = "t4")
 
     launcher = pkgutil.resolve_name(f"warplab.kernels.{reference}") if isinstance(reference, str) else reference
     with recording(device_named(device), allow_library=True) as current:
-        plan = current.plan(launcher, [StandIn(array.shape, array.dtype) for array in arrays])
+        plan = current.plan(launcher, [*(StandIn(array.shape, array.dtype) for array in arrays), *scalars])
     replay = Replay(device_named(device), Allowance(), checks=False)
     for array in arrays:
         replay.add_array(np.ascontiguousarray(array))

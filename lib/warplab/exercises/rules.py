@@ -68,24 +68,30 @@ def require(holds: Callable[[Trial], object], reason: str) -> Rule:
     return lambda trial: None if holds(trial) else reason
 
 
-def in_cuda_c(trial: Trial) -> str | None:
-    if others := [code.name for code in trial.codes if code.language != "cuda_c"]:
-        return (
-            f"The kernel {others[0]} is not written in CUDA C++, as the task asks.\n"
-            "Try: launch only kernels from warplab.cuda_c or a %%cuda cell. `array[:] = 0` launches one of Numba's."
-        )
-    return None
+LANGUAGES = {  # each with its title, and what to do about a kernel in another
+    "numba": ("Numba", "launch only @cuda.jit kernels."),
+    "cuda_c": (
+        "CUDA C++",
+        "launch only kernels from warplab.cuda_c or a %%cuda cell. `array[:] = 0` launches one of Numba's.",
+    ),
+    "triton": (
+        "Triton",
+        "launch only @triton.jit kernels. `array[:] = 0` launches one of Numba's; `array.zero_()` does not.",
+    ),
+}
 
 
-def in_triton(trial: Trial) -> str | None:
-    if others := [code.name for code in trial.codes if code.language != "triton"]:
-        return (
-            f"The kernel {others[0]} is not written in Triton, as the task asks.\n"
-            "Try: launch only @triton.jit kernels. `array[:] = 0` launches one of Numba's; `array.zero_()` does not."
-        )
-    return None
+def written_in(language: str) -> Rule:
+    title, remedy = LANGUAGES[language]
+
+    def rule(trial: Trial) -> str | None:
+        others = [code.name for code in trial.codes if code.language != language]
+        return f"The kernel {others[0]} is not written in {title}, as the task asks.\nTry: {remedy}" if others else None
+
+    return rule
 
 
+in_cuda_c, in_triton = written_in("cuda_c"), written_in("triton")
 uses_shared_memory = require(
     lambda trial: trial.total("shared_requests"),
     "The task asks for shared memory, and your kernels use none.\n"

@@ -4,7 +4,7 @@ import bisect
 import functools
 
 from warplab.exercises.cases import arguments, describe_case, right_results
-from warplab.exercises.exercise import KernelExercise, Level, Reference
+from warplab.exercises.exercise import KernelExercise, Level, Reference, Sizes
 from warplab.exercises.measuring import Measurement, measure
 from warplab.exercises.references import run_reference
 from warplab.exercises.replay import Replay
@@ -16,7 +16,8 @@ from warplab.runtime.real.card import Card
 
 def _run_reference(exercise: KernelExercise, reference: Reference) -> Replay:
     assert exercise.speed
-    return run_reference(reference, *arguments(exercise, exercise.speed.sizes, ""), device=exercise.device)
+    arrays, scalars = arguments(exercise, exercise.speed.sizes, ""), exercise.scalars(*exercise.speed.sizes)
+    return run_reference(reference, *arrays, device=exercise.device, scalars=scalars.values())
 
 
 _recent_reference = functools.lru_cache(maxsize=4)(_run_reference)  # each holds its arrays
@@ -31,8 +32,8 @@ def time_limit(exercise: KernelExercise, level: Level) -> float:
     return level.ratio * reference_seconds(exercise, level.reference)
 
 
-def measure_case(exercise: KernelExercise, replay: Replay, card: Card) -> Measurement:
-    return measure(card, replay, right_results(exercise, [array for array, _ in replay.arrays]))
+def measure_case(exercise: KernelExercise, sizes: Sizes, replay: Replay, card: Card) -> Measurement:
+    return measure(card, replay, right_results(exercise, sizes, [array for array, _ in replay.arrays]))
 
 
 def why_modelled(exercise: KernelExercise, card: Card) -> str | None:
@@ -50,7 +51,7 @@ def measured_limits(exercise: KernelExercise, card: Card) -> dict[Level, float]:
     assert exercise.speed
     limits = {}
     for level in exercise.speed.levels:
-        measured = measure_case(exercise, _recent_reference(exercise, level.reference), card)
+        measured = measure_case(exercise, exercise.speed.sizes, _recent_reference(exercise, level.reference), card)
         if not measured.seconds:
             raise CannotRun(f"the reference kernel of {exercise.name} gave no time. {str(measured).rstrip('.')}")
         limits[level] = level.ratio * measured.seconds

@@ -144,6 +144,17 @@ def working(label: str, by_the_clock: bool = True) -> Iterator[None]:
         work.finish()
 
 
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Shows no bar for the body, however long it takes."""
+    token = _current.set(work := _Work(""))
+    work.over.set()
+    try:
+        yield
+    finally:
+        _current.reset(token)
+
+
 class Forecast:
     """Tells the enclosing `working` how far a launch has come."""
 

@@ -1,9 +1,11 @@
 """Lets Numba code work on raw memory as C would, and keeps its machine code on disk."""
 
+import contextlib
 import functools
 import hashlib
 import mmap
 import os
+import pickle
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -13,6 +15,7 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.caching import FunctionCache
 from numba.core.ccallback import CFunc
 from numba.extending import intrinsic
 
@@ -47,6 +50,22 @@ def cache_directory() -> Path | None:
     return directory if os.access(directory, os.W_OK) else None
 
 
+class _MendingCache(FunctionCache):
+    """What a full disk has cut short is compiled again, and what it has no room for is not kept."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        try:
+            return super().load_overload(signature, context)
+        except Exception:  # pickle can raise anything
+            with contextlib.suppress(OSError):
+                self.flush()
+            return None
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        with contextlib.suppress(OSError, EOFError, pickle.UnpicklingError):
+            super().save_overload(signature, compiled)
+
+
 class Entry:
     """A C function that returns an integer, compiled when it is first needed."""
 
@@ -56,11 +75,11 @@ class Entry:
 
     @functools.cached_property
     def _compiled(self) -> Any:
-        compiled = CFunc(self._function, (self._parameters, types.int64), locals={}, options=_OPTIONS)
+        compiled: Any = CFunc(self._function, (self._parameters, types.int64), locals={}, options=_OPTIONS)
         if directory := cache_directory():
             previous, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(directory)
             try:
-                compiled.enable_caching()
+                compiled._cache = _MendingCache(self._function)
             finally:
                 numba.config.CACHE_DIR = previous
         compiled.compile()
