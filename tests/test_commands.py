@@ -1,15 +1,21 @@
+import contextlib
 import json
+import re
+import shutil
 import subprocess
 import sys
 
+import nbformat
 import pytest
 from typer.testing import CliRunner
 
 import warplab
 from support import NAIVE, RACY, ROOT, warplab_command
 from warplab.cli import app, main
-from warplab.cli.lab import fill_workspace
 from warplab.exercises.catalog import EXERCISES
+from warplab.exercises.workspace import fill_workspace
+from warplab.gpu.core.native import cache_directory
+from warplab.runtime import forecast
 from warplab_grader.script import judge_script
 
 PROGRAM = """import sys
@@ -136,10 +142,45 @@ def test_exercises_as_json():
     assert {"name": "matmul", "lesson": "02_tiling/05_gemm"} in listed
 
 
-def test_doctor():
+def test_doctor_before_and_after_the_cache_is_damaged(tmp_path, monkeypatch):
     done = warplab_command("doctor")
     assert done.returncode == 0, done.stdout
     assert "compiled, ran and judged a kernel" in done.stdout
+
+    copy = shutil.copytree(cache_directory(), tmp_path / "warplab" / cache_directory().name)
+    code, (index, *_) = (
+        sorted(copy.rglob(pattern), key=lambda path: path.stat().st_size) for pattern in ("*.nbc", "*.nbi")
+    )
+    damaged = {index, *code[:3]}
+    for path in damaged:
+        path.write_bytes(path.read_bytes()[:99])
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    done = warplab_command("doctor")
+    assert (done.returncode, done.stderr) == (0, ""), done.stdout
+    assert any(path.stat().st_size > 99 for path in damaged)
+
+
+def test_long_work_says_nothing_when_asked_not_to(monkeypatch, capsys):
+    for name in ("_PATIENCE_SECONDS", "_LOG_PATIENCE_SECONDS"):
+        monkeypatch.setattr(forecast, name, 0)
+    for context, lines in ((contextlib.nullcontext, 1), (forecast.quietly, 0)):
+        with context(), forecast.working("Compiling", by_the_clock=False):
+            forecast.Forecast("kernel", 2).update(1, 0)
+        assert capsys.readouterr().err.count("\n") == lines
+
+
+@pytest.mark.parametrize(
+    "gone", [r"\| 3 \| .*\n", r"\| 1 \| .*\n", r"(?s)\n### Module 2.*?(?=\n###)", r"(?s)\n### Module 4.*\|\n"]
+)
+def test_an_older_index_gains_the_new_lessons_and_keeps_its_notes(gone, tmp_path):
+    notebook = nbformat.read(index := fill_workspace(tmp_path)[0], as_version=4)
+    whole = notebook.cells[1].source = notebook.cells[1].source.replace("## The lessons", "## The lessons\n\nMy notes.")
+    notebook.cells[1].source = re.sub(gone, "", whole)
+    assert notebook.cells[1].source != whole
+    nbformat.write(notebook, index)
+    fill_workspace(tmp_path)
+    notebook.cells[1].source = whole
+    assert nbformat.read(index, as_version=4) == notebook
 
 
 def test_a_workspace_gains_missing_lessons_and_keeps_work(tmp_path):

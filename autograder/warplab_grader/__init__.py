@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import sys
 import sysconfig
 from typing import Any
 
@@ -26,3 +27,9 @@ def configure(config: Any) -> None:
     config.Autograde.pre_convert_hook = f"{__name__}.converters.expect_released_names"
     config.GenerateFeedback.exporter_class = f"{__name__}.converters.FeedbackExporter"
     config.Execute.timeout = STEP_SECONDS
+    config.ExchangeFactory.release_feedback = f"{__name__}.formgrader.ReleaseFeedback"
+    config.ExportApp.plugin_class = f"{__name__}.formgrader.Export"
+    if api := sys.modules.get("nbgrader.apps.api"):
+        from warplab_grader.formgrader import show_scores_as_graded
+
+        show_scores_as_graded(api.NbGraderAPI)

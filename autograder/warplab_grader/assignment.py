@@ -7,25 +7,31 @@ from pathlib import Path
 from typing import Any
 
 import nbformat
-from nbgrader import utils
 from nbgrader.api import MissingEntry
 
 from warplab.extras import extra_for
-from warplab_grader import tasks
+from warplab_grader import store, tasks
 from warplab_grader.archives import folder_entries
-from warplab_grader.cells import grade_id
+from warplab_grader.cells import grade_id, is_marked
 from warplab_grader.colab import packages_for
 from warplab_grader.course import Course
-from warplab_grader.handins import BOOKKEEPING
+from warplab_grader.handins import BOOKKEEPING, clash
 from warplab_grader.reading import Missing, Unreadable, read_cells
 from warplab_grader.rebuild import Rebuilt, rebuild
 from warplab_grader.sandbox.process import Policy, why_unavailable
 from warplab_grader.settings import CourseError
+from warplab_grader.staleness import scheme
+
+_FILES_NAMED = 5
 
 
 def _is_notebook(name: str) -> bool:
     """Browsers and mail programs add to the name."""
     return name.lower().endswith((".ipynb", ".ipynb.json", ".ipynb.txt"))
+
+
+def _reads_like_a_notebook(data: bytes) -> bool:
+    return data.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"{") and b'"cell_type"' in data
 
 
 class Assignment:
@@ -64,6 +70,9 @@ class Assignment:
     def folder(self, step: str, student: str = ".") -> Path:
         return Path(self.directory.format_path(step, student, self.name))
 
+    def autograded(self, student: str, notebook: str) -> Path:
+        return self.folder(self.directory.autograded_directory, student) / f"{notebook}.ipynb"
+
     def _released(self, entry: Any) -> Any:
         """With its hidden tests, which only the gradebook has. That also has the blanks, should release/ be gone."""
         steps = self.directory.release_directory, self.directory.source_directory
@@ -77,22 +86,36 @@ class Assignment:
 
     @property
     def grade_ids(self) -> list[str]:
-        cells = (cell for notebook in self.notebooks.values() for cell in notebook.cells)
-        return [grade_id(cell) for cell in cells if utils.is_grade(cell) or utils.is_task(cell)]
+        return [grade_id(cell) for notebook in self.notebooks.values() for cell in notebook.cells if is_marked(cell)]
 
-    def files_beside(self, files: Mapping[str, bytes]) -> dict[str, bytes]:
-        """What the notebook finds in its folder. The instructor's files take the place of the student's."""
-        tops = {name.partition("/")[0] for name in self._given}
-        own = (name for name in files if not _is_notebook(name) and name not in BOOKKEEPING)
-        fits = (
-            name for name in own if name not in tops and not any(name.startswith(f"{given}/") for given in self._given)
-        )
-        return {name: files[name] for name in fits} | self._given
+    def unreleased_edits(self) -> str | None:
+        """A warning, if the points or the tests under source/ are not those that are graded."""
+        changed = set[str]()
+        for name, notebook in self.notebooks.items():
+            if master := store.read_graded(self.folder(self.directory.source_directory) / f"{name}.ipynb"):
+                released, edited = scheme(notebook), scheme(master)
+                for cell in released.keys() | edited.keys():
+                    is_generated = "AUTOTEST" in edited.get(cell, (0, ""))[1]  # nbgrader writes that test's text
+                    old, new = (item.get(cell, ())[: 1 if is_generated else 2] for item in (released, edited))
+                    changed |= {cell} if old != new else set()
+        if not changed:
+            return None
+        return f"source/ has edits to {', '.join(sorted(changed))} that do not count until you release them."
+
+    def files_beside(self, files: Mapping[str, bytes], folder: str = "") -> dict[str, bytes]:
+        """What a notebook in this folder finds there: the instructor's files, its neighbours, then the rest."""
+        own = {name: data for name, data in files.items() if not _is_notebook(name) and name not in BOOKKEEPING}
+        neighbours = {name.removeprefix(folder): data for name, data in own.items() if name.startswith(folder)}
+        beside = dict(self._given)
+        for name, data in (*neighbours.items(), *own.items()):
+            if name not in beside and not any(clash(name, other) for other in beside):
+                beside[name] = data
+        return beside
 
     def choose(self, notebook: str, files: Mapping[str, bytes], faults: Sequence[str]) -> Rebuilt:
         """Among those with any answer: the one with the released name, else the most answers, else the last."""
         released, found, faults, others = self.notebooks[notebook].cells, dict[str, Rebuilt](), list(faults), []
-        for name in filter(_is_notebook, files):
+        for name in (name for name, data in files.items() if _is_notebook(name) or _reads_like_a_notebook(data)):
             stem = Path(name).stem
             if stem == notebook or stem not in self.notebooks:
                 try:
@@ -109,7 +132,8 @@ class Assignment:
         ):
             raise Unreadable(faults[0])
         if not found:
-            there = f"{others[0]} is not a copy of it" if others else "there is no notebook among the student's files"
+            listed = ", ".join(sorted(files.keys() - set(BOOKKEEPING))[:_FILES_NAMED]) or "none"
+            there = f"{others[0]} is not a copy of it" if others else f"no notebook is among the files ({listed})"
             raise Missing(f"{notebook}.ipynb was not handed in: {there}")
 
         def rank(name: str) -> tuple[bool, bool, int]:
@@ -118,9 +142,8 @@ class Assignment:
         chosen = max(reversed(found), key=rank)
         rivals = [name for name in found if files[name] != files[chosen]]
         flags = [f"{len(rivals) + 1} notebooks were handed in, and {chosen} was graded"] * bool(rivals)
-        return replace(
-            found[chosen], flags=[*flags, *found[chosen].flags, *(f"left out: {fault}" for fault in faults[:3])]
-        )
+        flags += [*found[chosen].flags, *(f"left out: {fault}" for fault in faults[:3])]
+        return replace(found[chosen], flags=flags, folder=chosen[: chosen.rfind("/") + 1])
 
 
 def _names_a_notebook(fault: str) -> bool:

@@ -23,6 +23,10 @@ def is_unchanged(cell: Any) -> bool:
     return bool(grade_id(cell) and cell.metadata.nbgrader.get("checksum") == utils.compute_checksum(cell))
 
 
+def is_marked(cell: Any) -> bool:
+    return bool(utils.is_grade(cell) or utils.is_task(cell))
+
+
 def is_test(cell: Any) -> bool:
     """A locked cell that earns points: a check, or a test of the instructor's own."""
     return bool(cell.cell_type == "code" and utils.is_grade(cell) and not utils.is_solution(cell))

@@ -10,17 +10,21 @@ from nbgrader.preprocessors import NbGraderPreprocessor
 from traitlets import Bool
 
 from warplab.views.grading_mode import SOLUTIONS_VARIABLE
+from warplab_grader import store
 from warplab_grader.archives import folder_entries
 from warplab_grader.assignment import Assignment
 from warplab_grader.colab import Address, is_setup_cell, setup_source
 from warplab_grader.course import Course
 from warplab_grader.feedback import feedback_page
-from warplab_grader.gradebook import save_marks, withdraw_marks
-from warplab_grader.grading import changed_versions
+from warplab_grader.gradebook import adopt_earlier_marks, save_marks, save_status, withdraw_marks
+from warplab_grader.grading import changed_versions, status_of
 from warplab_grader.handins import read_files
+from warplab_grader.lateness import settle_penalties
 from warplab_grader.marking import Marker
-from warplab_grader.reading import Missing
+from warplab_grader.reading import Missing, Unreadable
+from warplab_grader.results import GRADER_FAILURE, MISSING, UNREADABLE
 from warplab_grader.settings import SETTINGS_FILE
+from warplab_grader.standing import result_of
 from warplab_grader.workers import Workers
 
 _NO_SOLUTIONS = f'\n\nimport os\n\nos.environ["{SOLUTIONS_VARIABLE}"] = "off"'
@@ -60,29 +64,33 @@ class GradingExporter(Exporter):
 
     def _new_marker(self, name: str) -> tuple[Assignment, Marker]:
         assignment = Assignment(Course(Path.cwd()), name, self.sandbox)
-        if warning := changed_versions(assignment):
+        for warning in filter(None, (changed_versions(assignment), assignment.unreleased_edits())):
             self.log.warning(warning)
+        with assignment.course.gradebook() as gradebook:
+            adopt_earlier_marks(gradebook, assignment)
         return assignment, Marker(assignment, Workers())
 
     def _graded(self, folder: Path, ids: dict[str, str]) -> Any:
-        (assignment, marker), name = self._marker(ids["assignment"]), ids["notebook"]
+        (assignment, marker), name, student = self._marker(ids["assignment"]), ids["notebook"], ids["student"]
         with assignment.course.gradebook() as gradebook:
             try:
                 files, faults = read_files(folder_entries(folder))
-                try:
-                    notebook = marker.mark(name, assignment.choose(name, files, faults), files)
-                except Missing:
-                    if len(assignment.notebooks) == 1:
-                        raise
-                    save_marks(gradebook, assignment, ids["student"], name, None)
-                    return assignment.notebooks[name] | {"cells": []}
-            except Exception:
-                withdraw_marks(gradebook, assignment, ids["student"])
-                raise
-            save_marks(gradebook, assignment, ids["student"], name, notebook)
-        for flag in notebook.metadata.warplab_grading.flags:
-            self.log.warning("%s: %s", ids["student"], flag)
-        return notebook
+                notebook = marker.mark(name, assignment.choose(name, files, faults), files)
+            except Exception as error:
+                status = {Missing: MISSING, Unreadable: UNREADABLE}.get(type(error), GRADER_FAILURE)
+                if status != MISSING or len(assignment.notebooks) == 1:
+                    if status != GRADER_FAILURE:
+                        withdraw_marks(gradebook, assignment, student)
+                    save_status(gradebook, assignment, student, status=status, notes=[str(error)])
+                    raise
+                notebook = None
+            save_marks(gradebook, assignment, student, name, notebook)
+            others = (store.read_graded(assignment.autograded(student, n)) for n in assignment.notebooks if n != name)
+            status, notes = status_of(list(filter(None, [notebook, *others])))
+            save_status(gradebook, assignment, student, status=status, notes=notes)
+            if note := result_of(gradebook, assignment, student).note:
+                self.log.warning("%s: %s", student, note)
+        return notebook or assignment.notebooks[name] | {"cells": []}
 
     def from_filename(self, filename: str, resources: Any = None, **_: Any) -> tuple[Any, Any]:
         path, ids = Path(filename), resources["nbgrader"]
@@ -104,7 +112,10 @@ class FeedbackExporter(Exporter):
 
     def from_filename(self, filename: str, resources: Any = None, **_: Any) -> tuple[Any, Any]:
         ids = resources["nbgrader"]
-        with Course(Path.cwd()).gradebook() as gradebook:
-            entry = gradebook.find_submission_notebook(ids["notebook"], ids["assignment"], ids["student"])
-            page = feedback_page(nbformat.read(filename, as_version=4), entry)
+        with (course := Course(Path.cwd())).gradebook() as gradebook:
+            submission = gradebook.find_submission(ids["assignment"], ids["student"])
+            settle_penalties(gradebook, [submission], course.config, course.settings)
+            gradebook.db.commit()
+            notebook = nbformat.read(filename, as_version=4)
+            page = feedback_page(notebook, gradebook, ids["assignment"], ids["notebook"], ids["student"])
         return page, resources | {"output_extension": self.file_extension}

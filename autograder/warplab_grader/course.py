@@ -1,13 +1,15 @@
 """A course folder: nbgrader's usual layout, and one file of warplab's own."""
 
 import contextlib
+import datetime
 import functools
 import glob
 import io
 import logging
+import re
 import secrets
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +26,9 @@ from traitlets.config.loader import PyFileConfigLoader
 from warplab.exercises import private
 from warplab.exercises.lessons import lessons
 from warplab.exercises.private import PrivateFile
-from warplab_grader import configure, handouts
+from warplab_grader import configure, handouts, store
+from warplab_grader.lateness import names_of, settle_penalties
+from warplab_grader.ledger import Ledger
 from warplab_grader.master_copy import master_notebook
 from warplab_grader.settings import (
     SETTINGS_FILE,
@@ -36,11 +40,18 @@ from warplab_grader.settings import (
 )
 
 _LOG_NOISE = (" ", "There was an error", "Please see")
+_EXCHANGE = "exchange"
 _NBGRADER_CONFIG = """\
+from pathlib import Path
+
 import warplab_grader
 
 c = get_config()
 warplab_grader.configure(c)
+
+# Students who fetch and submit through the exchange need the same two settings, and must be able to write there.
+c.CourseDirectory.course_id = "{course_id}"
+c.Exchange.root = str(Path(__file__).resolve().with_name("{exchange}"))
 
 # nbgrader's own settings may follow.
 """
@@ -51,6 +62,19 @@ def _without_sqlalchemys_remarks() -> Iterator[None]:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="nbgrader.api")
         yield
+
+
+def _matches(name: str, assignments: Collection[str]) -> list[str]:
+    """An assignment may also be called by its lesson, or by the end of its name, as in `gemm`."""
+    name = name.strip("/").replace("/", "-")
+    return [name] if name in assignments else [item for item in assignments if item.endswith((f"-{name}", f"_{name}"))]
+
+
+def _time(text: str) -> datetime.datetime:
+    try:
+        return utils.parse_utc(dateutil.parser.parse(text))
+    except (ValueError, OverflowError):
+        raise CourseError(f'{text!r} is no date and time. Write it as "2027-01-15 23:59 +0100".') from None
 
 
 class Course:
@@ -64,24 +88,28 @@ class Course:
             raise CourseError(f"{root} already exists and is not an empty folder. Nothing was changed.")
         if glob.has_magic(str(root.resolve())):
             raise CourseError(f"nbgrader cannot work in {root.resolve()}: the path has one of * ? [ in it.")
-        for lesson in lessons():
-            folder = root / "source" / lesson.assignment
-            folder.mkdir(parents=True)
-            nbformat.write(master_notebook(lesson), folder / lesson.notebook.name)
-        (root / "nbgrader_config.py").write_text(_NBGRADER_CONFIG)
+        (root / _EXCHANGE).mkdir(parents=True)
+        course_id = re.sub(r"[^A-Za-z0-9]+", "-", root.resolve().name).strip("-") or "course"
+        (root / "nbgrader_config.py").write_text(_NBGRADER_CONFIG.format(course_id=course_id, exchange=_EXCHANGE))
         write_settings(root / SETTINGS_FILE, msgspec.structs.asdict(Settings(SETTINGS_VERSION, secrets.token_hex(16))))
-        return cls(root)
+        (course := cls(root)).add_lessons()
+        return course
+
+    def add_lessons(self, called: str | None = None) -> list[str]:
+        """Those that it lacks, or only the one of that name. Nothing that is there changes."""
+        lacking = {item.assignment: item for item in lessons() if not (self.root / "source" / item.assignment).exists()}
+        chosen = list(lacking) if called is None else _matches(called, lacking)
+        for name in chosen if called is None or len(chosen) == 1 else ():
+            text = nbformat.writes(master_notebook(lacking[name])) + "\n"
+            store.write_file(self.root / "source" / name / lacking[name].notebook.name, text.encode())
+        return chosen
 
     @property
     def assignments(self) -> list[str]:
         return sorted({path.parent.name for path in self.root.glob("source/*/*.ipynb")})
 
     def assignment_named(self, name: str) -> str:
-        """An assignment may also be called by its lesson, or by the end of its name, as in `gemm`."""
-        name = name.strip("/").replace("/", "-")
-        endings = [known for known in self.assignments if known.endswith((f"-{name}", f"_{name}"))]
-        matches = [name] if name in self.assignments else endings
-        if len(matches) != 1:
+        if len(matches := _matches(name, self.assignments)) != 1:
             raise CourseError(f"{name!r} does not name one assignment. The course has: {', '.join(self.assignments)}.")
         return matches[0]
 
@@ -137,11 +165,11 @@ class Course:
             nbformat.write(notebook, folder / f"{exercise}.ipynb")
 
     def release(self, name: str, due: str | None = None) -> Path:
-        try:
-            deadline = utils.parse_utc(dateutil.parser.parse(due)) if due else None
-        except (ValueError, OverflowError):
-            raise CourseError(f'{due!r} is no date and time. Write it as "2027-01-15 23:59 +0100".') from None
+        if due:
+            _time(due)  # before anything is changed
         self._give_a_notebook(name)
+        if not _matches(name, self.assignments):
+            self.add_lessons(name)
         assignment = self.assignment_named(name)
         for file in self.private_exercises_of(assignment):
             # nbgrader releases whatever lies beside the notebooks.
@@ -149,7 +177,23 @@ class Course:
             folder.mkdir(exist_ok=True)
             (folder / file.path.name).write_text(text, encoding="utf-8")
         self.convert(GenerateAssignment, assignment_id=assignment)
-        if deadline:
-            with self.gradebook() as gradebook:
-                gradebook.update_or_create_assignment(assignment, duedate=deadline)
+        if due:
+            self.extend(assignment, due)
         return self.root / self.directory().release_directory / assignment
+
+    def extend(self, name: str, due: str, students: Sequence[str] = ()) -> list[str]:
+        """For these students, or for all. Returns those of them that the gradebook does not know yet."""
+        assignment, deadline = self.assignment_named(name), _time(due)
+        with self.gradebook() as gradebook:
+            entry = next((item for item in gradebook.assignments if item.name == assignment), None)
+            if entry is None or (students and not entry.duedate):
+                raise CourseError(f"{assignment} has no due time to extend. Run `warplab course release --due` first.")
+            if not students:
+                entry.duedate = deadline
+            known, ledger = {item.id for item in gradebook.students}, Ledger(gradebook, assignment)
+            ids = {student: store.student_id(student, known) for student in students}
+            for student in ids.values():
+                ledger[student] = msgspec.structs.replace(ledger[student], due=deadline)
+            settle_penalties(gradebook, entry.submissions, self.config, self.settings)
+            gradebook.db.commit()
+        return [student for student in students if not any(ids[student] in names_of(other) for other in known)]

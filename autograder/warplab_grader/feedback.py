@@ -4,6 +4,7 @@ import html
 from typing import Any
 
 from nbgrader import utils
+from nbgrader.api import Gradebook
 
 from warplab.exercises.verdict import Verdict
 from warplab.perf.model import format_seconds
@@ -11,7 +12,9 @@ from warplab.views import markup
 from warplab.views.verdicts import as_html, summary
 from warplab_grader.cells import grade_id, is_test, origin
 from warplab_grader.gradebook import score_of
+from warplab_grader.ledger import Ledger
 from warplab_grader.pages import page, paragraph, text_block
+from warplab_grader.standing import doubts
 
 _PROFILE = {
     "kernel": lambda launch: launch["kernel"],
@@ -56,8 +59,9 @@ def _answer(cell: Any, comment: str | None) -> str:
     return shown + remark
 
 
-def feedback_page(notebook: Any, entry: Any) -> str:
-    """`entry` is the gradebook's record of the submitted notebook."""
+def feedback_page(notebook: Any, gradebook: Gradebook, assignment: str, notebook_name: str, student: str) -> str:
+    entry = gradebook.find_submission_notebook(notebook_name, assignment, student)
+    doubted = doubts(Ledger(gradebook, assignment)[student], notebook_name)
     grades = {grade.name: grade for grade in entry.grades}
     comments = {comment.name: comment.comment for comment in entry.comments}
     rows, sections, answers, to_try = [], [], "", []
@@ -67,6 +71,8 @@ def feedback_page(notebook: Any, entry: Any) -> str:
             answers += _answer(cell, comments.get(name))
         if grade := grades.get(name):
             result = summary(verdict) if verdict else "a test" if is_test(cell) else "marked by a person"
+            if name in doubted and grade.needs_manual_grade:
+                result += f". This {doubted[name]}, and awaits another look"
             rows.append((name, result, _points(grade)))
             shown = as_html(verdict) + _profile(verdict) if verdict else ""
             sections.append(f"<h2>{html.escape(name)} <small>{_points(grade)}</small></h2>{answers}{shown}")

@@ -1,29 +1,18 @@
 """Writes marks to nbgrader's gradebook, and reads them back. Doing it twice changes nothing."""
 
-import math
 from typing import Any
 
+import msgspec
 from nbgrader import utils
 from nbgrader.api import Gradebook, MissingEntry
-from nbgrader.plugins import LateSubmissionPlugin
-from nbgrader.preprocessors import AssignLatePenalties
 
+from warplab_grader import staleness, store
 from warplab_grader.assignment import Assignment
 from warplab_grader.cells import grade_id, is_unchanged
-
-_DAY_SECONDS = 24 * 3600
-
-
-def _late_penalty(assignment: Assignment, student: str, score: float, seconds_late: float) -> float | None:
-    """A method or a plugin that is set in nbgrader's own configuration comes first."""
-    if seconds_late <= 0:
-        return None
-    step = AssignLatePenalties(config=assignment.course.config)
-    plugin: LateSubmissionPlugin = step.plugin_class(parent=step)
-    penalty = plugin.late_submission_penalty(student, score, seconds_late)
-    if penalty is None:
-        penalty = score * assignment.course.settings.late_penalty_per_day * math.ceil(seconds_late / _DAY_SECONDS)
-    return round(min(max(float(penalty), 0.0), score), 4) or None
+from warplab_grader.lateness import settle_penalties
+from warplab_grader.ledger import Entry, Ledger, Mark
+from warplab_grader.names import give_names
+from warplab_grader.results import GRADED
 
 
 def score_of(grade: Any) -> float | None:
@@ -31,44 +20,88 @@ def score_of(grade: Any) -> float | None:
     return None if grade.auto_score is None and grade.manual_score is None else float(grade.score)
 
 
-def _set_score(grade: Any, score: float | None) -> None:
-    if grade.auto_score != score or grade.manual_score is None:  # a person's mark stands until what it overrode changes
-        grade.needs_manual_grade = score is None or grade.manual_score is not None
-    grade.auto_score = score
+def submission_of(gradebook: Gradebook, assignment: Assignment, student: str) -> Any | None:
+    try:
+        return gradebook.find_submission(assignment.name, student)
+    except MissingEntry:
+        return None
+
+
+def _enter(record: Entry, assignment: Assignment, entry: Any, notebook: Any) -> None:
+    """Notes what the gradebook's marks for this notebook are for."""
+    before, given = record.marks.get(entry.name, {}), staleness.persons_marks(assignment.notebooks[entry.name], entry)
+    record.editions[entry.name] = staleness.edition(notebook, assignment.terms)
+    record.marks[entry.name] = {
+        name: Mark(subject, before[name].marked if name in before and name in given else subject, given.get(name, ""))
+        for name, subject in staleness.subjects(notebook, entry).items()
+    }
+
+
+def take_in_persons_marks(record: Entry, assignment: Assignment, entry: Any) -> None:
+    marks, given = record.marks.get(entry.name, {}), staleness.persons_marks(assignment.notebooks[entry.name], entry)
+    for grade in entry.grades:
+        if mark := marks.get(grade.name):
+            staleness.settle(mark, given.get(grade.name, ""), grade.needs_manual_grade)
+
+
+def adopt_earlier_marks(gradebook: Gradebook, assignment: Assignment) -> None:
+    """For a gradebook with no ledger: its marks are for the autograded notebooks, so call it before those change."""
+    ledger = Ledger(gradebook, assignment.name)
+    records = ledger.entries()
+    for submission in gradebook.assignment_submissions(assignment.name):
+        record = records.get(student := submission.student_id, Entry())
+        for entry in submission.notebooks if not record.marks else ():
+            notebook = store.read_graded(assignment.autograded(student, entry.name))
+            if notebook or staleness.persons_marks(assignment.notebooks[entry.name], entry):
+                _enter(record, assignment, entry, notebook or assignment.notebooks[entry.name])
+                for grade in entry.grades:
+                    if grade.needs_manual_grade and grade.manual_score is not None:  # what it overrode has changed
+                        mark = record.marks[entry.name][grade.name]
+                        mark.marked = msgspec.structs.replace(mark.marked, automatic=None)
+                record.status = record.status or GRADED * bool(notebook)
+                ledger[student] = record
+    gradebook.db.commit()
 
 
 def save_marks(gradebook: Gradebook, assignment: Assignment, student: str, name: str, notebook: Any | None) -> None:
-    """For one notebook, in one transaction. With None, that notebook earns no automatic points."""
-    entry = gradebook.find_submission_notebook(name, assignment.name, student)
+    """For one notebook. With None, it earns no automatic points. The caller commits."""
+    entry, ledger = (
+        gradebook.find_submission_notebook(name, assignment.name, student),
+        Ledger(gradebook, assignment.name),
+    )
+    take_in_persons_marks(record := ledger[student], assignment, entry)
     cells = {grade_id(cell): cell for cell in (notebook or assignment.notebooks[name]).cells}
     for grade in entry.grades:
         if utils.is_grade(cell := cells[grade.name]):
-            _set_score(grade, utils.determine_grade(cell)[0] if notebook else 0.0)
+            grade.auto_score = utils.determine_grade(cell)[0] if notebook else 0.0
     for comment in entry.comments:
         cell = cells[comment.name]
         is_blank = not utils.is_task(cell) and is_unchanged(cell)
         comment.auto_comment = "No response." if is_blank else None
-    score = sum(grade.score for grade in _flushed(gradebook, entry.grades))
-    entry.late_submission_penalty = _late_penalty(assignment, student, score, entry.assignment.total_seconds_late)
+    _enter(record, assignment, entry, notebook or assignment.notebooks[name])
+    for grade in entry.grades:
+        is_unmarked = grade.auto_score is None and grade.manual_score is None
+        grade.needs_manual_grade = is_unmarked or bool(staleness.doubt(record.marks[name][grade.name]))
+    ledger[student] = record
+    give_names(entry.student)
+    settle_penalties(gradebook, [entry.assignment], assignment.course.config, assignment.course.settings)
+
+
+def save_status(gradebook: Gradebook, assignment: Assignment, student: str, **fields: Any) -> None:
+    """Commits, with any marks before it."""
+    ledger = Ledger(gradebook, assignment.name)
+    ledger[student] = msgspec.structs.replace(ledger[student], **fields)
     gradebook.db.commit()
-
-
-def _flushed(gradebook: Gradebook, grades: list[Any]) -> list[Any]:
-    """A grade's score is worked out by the database."""
-    gradebook.db.flush()
-    for grade in grades:
-        gradebook.db.expire(grade)
-    return grades
 
 
 def withdraw_marks(gradebook: Gradebook, assignment: Assignment, student: str) -> None:
     """Old automatic scores must not stand for work that can no longer be graded. Manual ones stay."""
-    try:
-        submission = gradebook.find_submission(assignment.name, student)
-    except MissingEntry:
-        return
-    for entry in submission.notebooks:
-        entry.late_submission_penalty = None
-        for grade in entry.grades:
-            grade.auto_score, grade.needs_manual_grade = None, True
-    gradebook.db.commit()
+    if submission := submission_of(gradebook, assignment, student):
+        ledger = Ledger(gradebook, assignment.name)
+        record = ledger[student]
+        for entry in submission.notebooks:
+            take_in_persons_marks(record, assignment, entry)
+            entry.late_submission_penalty = None
+            for grade in entry.grades:
+                grade.auto_score, grade.needs_manual_grade = None, True
+        ledger[student] = record

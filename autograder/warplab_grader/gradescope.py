@@ -24,6 +24,7 @@ from warplab_grader.feedback import verdict_of
 from warplab_grader.handins import read_files
 from warplab_grader.marking import Marker
 from warplab_grader.reading import Missing, Unreadable
+from warplab_grader.sandbox.process import why_unavailable
 from warplab_grader.settings import SETTINGS_FILE
 from warplab_grader.workers import Workers
 
@@ -35,21 +36,48 @@ _SETUP = """\
 set -euo pipefail
 cd "$(dirname "$0")"
 
-python=python3
-if ! python3 -c 'import ensurepip, sys; sys.exit(sys.version_info < (3, 11))'; then
-    apt-get update
-    apt-get install -y python3.11-venv && python=python3.11 || apt-get install -y python3-venv
+# Ubuntu 22.04 has Python 3.10, and only a release candidate of 3.11, on which PyTorch fails.
+if python3 -c 'import sys; sys.exit(sys.version_info < (3, 11, 0, "final"))'; then
+    python3 -c 'import ensurepip' || { apt-get update && apt-get install -y python3-venv; }
+    python3 -m venv venv
+else
+    python3 -m pip install --quiet --target tools uv
+    UV_PYTHON_INSTALL_DIR=$PWD/python tools/bin/uv venv --quiet --seed --python 3.12 venv
 fi
-"$python" -m venv venv
 venv/bin/python -m pip install --quiet --constraint constraints.txt --requirement extras.txt ./warplab-*.whl
 XDG_CACHE_HOME=$PWD/cache venv/bin/warplab doctor  # compiles the engine, once
 """
 _RUN = """\
 #!/usr/bin/env bash
-set -euo pipefail
 root=$(cd "$(dirname "$0")" && pwd)
-XDG_CACHE_HOME=$root/source/cache exec "$root/source/venv/bin/python" -P -m warplab_grader.gradescope "$root" {}
+mkdir -p "$root/results"
+export XDG_CACHE_HOME=$root/source/cache
+timeout {seconds} "$root/source/venv/bin/python" -P -m warplab_grader.gradescope "$root" {options}
+case $? in
+    0) ;;
+    124) cp "$root/source/out-of-time.json" "$root/results/results.json" ;;
+    137) cp "$root/source/out-of-memory.json" "$root/results/results.json" ;;
+    *) exit 1 ;;
+esac
 """
+_SPARE_SECONDS = 30  # to write the results before Gradescope stops the container
+_NO_MARK = "NOT GRADED, so this 0 is no mark. For the instructor: {} Then regrade."
+_MORE_MEMORY = (
+    "the container ran out of memory. In the assignment's settings, choose container specifications with at least 2 GB."
+)
+_MORE_TIME = (
+    "grading ran out of time. In the assignment's settings, choose container specifications with a whole CPU or more, "
+    "or raise the autograder timeout and give the same to `warplab course gradescope --minutes`."
+)
+_NO_SANDBOX = (
+    "{} Gradescope does not promise Landlock. `warplab course gradescope --no-sandbox` makes a bundle that does "
+    "without, and leaves the solutions and the results within reach of students' code."
+)
+_SIGNS = {"signal 9": _MORE_MEMORY, "did not finish within": _MORE_TIME, "used up its time": _MORE_TIME}
+
+
+def _not_graded(reason: str) -> dict[str, Any]:
+    return {"score": 0, "output": _NO_MARK.format(reason), "output_format": "text"}
 
 
 def _requirements(packages: list[Package]) -> dict[str, bytes]:
@@ -62,7 +90,7 @@ def _requirements(packages: list[Package]) -> dict[str, bytes]:
     return {"constraints.txt": "\n".join(pins).encode(), "extras.txt": "\n".join(extras).encode()}
 
 
-def write_bundle(course: Course, name: str, confined: bool) -> Path:
+def write_bundle(course: Course, name: str, confined: bool, minutes: int = 10) -> Path:
     """It holds one assignment's sources, and no student's work."""
     name = course.release(name).name
     notebooks = (nbformat.read(path, as_version=4) for path in (course.root / "source" / name).glob("*.ipynb"))
@@ -73,7 +101,11 @@ def write_bundle(course: Course, name: str, confined: bool) -> Path:
     ]
     files = {
         "setup.sh": _SETUP.encode(),
-        "run_autograder": _RUN.format("" if confined else "--no-sandbox").encode(),
+        "run_autograder": _RUN.format(
+            seconds=60 * minutes - _SPARE_SECONDS, options="" if confined else "--no-sandbox"
+        ).encode(),
+        "out-of-time.json": json.dumps(_not_graded(_MORE_TIME)).encode(),
+        "out-of-memory.json": json.dumps(_not_graded(_MORE_MEMORY)).encode(),
         **_requirements(packages_for(notebooks)),
         **wheel(),
         **files_in(course.root / "source" / name, f"course/source/{name}"),
@@ -95,7 +127,9 @@ def _tests(notebook: Any) -> list[dict[str, Any]]:
 
 
 def results_of(course: Course, submission: Path, confined: bool) -> dict[str, Any]:
-    """A failure of the grader's own raises, so that Gradescope shows an error and not a zero."""
+    """Any failure of the grader's own that no setting cures raises, so that Gradescope shows an error."""
+    if confined and (reason := why_unavailable()):
+        return _not_graded(_NO_SANDBOX.format(reason.partition(" In a container")[0]))
     (name,) = course.assignments
     course.release(name)
     assignment = Assignment(course, name, confined, hidden=[submission, submission.parent / "source" / "course"])
@@ -108,6 +142,10 @@ def results_of(course: Course, submission: Path, confined: bool) -> dict[str, An
             notes += rebuilt.flags
         except (Missing, Unreadable) as fault:
             notes.append(f"Not graded: {fault}. Please hand it in again.")
+    outputs = "\n".join(test["output"] for test in tests)
+    notes += [
+        f"For the instructor, if this answer is sound: {remedy}" for sign, remedy in _SIGNS.items() if sign in outputs
+    ]
     score = round(sum(test["score"] for test in tests), 4)
     return {"score": score, "output": "\n".join(notes), "output_format": "text", "tests": tests}
 

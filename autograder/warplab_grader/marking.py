@@ -43,9 +43,11 @@ def _outputs(run: CellRun) -> list[Any]:
     return [*map(_shown, shown), *(new_output("error", ename="Error", evalue="", traceback=[text]) for text in errors)]
 
 
-def _points(points: float, data: dict[str, str]) -> Any:
+def _points(cell: Any, points: float, data: dict[str, str]) -> Any:
     """nbgrader reads the points from the plain text of a result. People see the HTML."""
-    return new_output("execute_result", {"text/plain": repr(round(points, 4))} | data, execution_count=None)
+    most = float(cell.metadata.nbgrader.points)
+    text = repr(most if points == most else min(round(points, 4), most))
+    return new_output("execute_result", {"text/plain": text} | data, execution_count=None)
 
 
 def _mark_test(cell: Any, run: CellRun) -> None:
@@ -60,7 +62,7 @@ def _mark_test(cell: Any, run: CellRun) -> None:
             points = 0.0 if math.isnan(given) else min(max(given, 0.0), points)
         except ValueError:
             points = 0.0 if result.text in ("False", "np.False_") else points
-    cell.outputs = [*outputs, _points(points, {})]
+    cell.outputs = [*outputs, _points(cell, points, {})]
 
 
 def _make_inert(cell: Any) -> None:
@@ -86,7 +88,7 @@ class Marker:
         """Equal keys mean equal marks."""
         terms = self._terms
         digest = hashlib.sha256(repr((replace(terms, policy=replace(terms.policy, hidden=())), rebuilt)).encode())
-        for name, data in sorted(self._assignment.files_beside(files).items()):
+        for name, data in sorted(self._assignment.files_beside(files, rebuilt.folder).items()):
             digest.update(repr((name, hashlib.sha256(data).digest())).encode())
         return digest.hexdigest()
 
@@ -114,7 +116,7 @@ class Marker:
 
     def mark(self, name: str, rebuilt: Rebuilt, files: Mapping[str, bytes]) -> Any:
         assignment, cells = self._assignment, copy.deepcopy(rebuilt.cells)
-        runs = self._workers.call(tasks.record, self._terms, cells, assignment.files_beside(files))
+        runs = self._workers.call(tasks.record, self._terms, cells, assignment.files_beside(files, rebuilt.folder))
         exercises = tasks.exercises_under(self._terms)
         for number, cell in enumerate(cells):
             if cell.cell_type != "code":
@@ -123,7 +125,7 @@ class Marker:
             elif grade_id(cell) in exercises and checked_expression(cell):
                 verdict = self._verdict(grade_id(cell), runs[number])
                 cell.outputs = [
-                    _points(verdict.score * float(cell.metadata.nbgrader.points), {"text/html": as_html(verdict)})
+                    _points(cell, verdict.score * float(cell.metadata.nbgrader.points), {"text/html": as_html(verdict)})
                 ]
                 cell.metadata.warplab = nbformat.from_dict(verdict.as_json())
             elif is_test(cell):

@@ -18,7 +18,7 @@ def paragraph(text: str) -> str:
 
 
 def text_block(text: str, numbered: bool = False) -> str:
-    lines = map(html.escape, text.lstrip("\n").split("\n"))
+    lines = map(html.escape, (text if numbered else text.lstrip("\n")).split("\n"))
     return '<pre class="text">{}</pre>'.format(
         "\n".join(f"<i>{n}</i>" * numbered + line for n, line in enumerate(lines, 1))
     )

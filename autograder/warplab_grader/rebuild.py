@@ -20,6 +20,7 @@ class Rebuilt:
     answered: int  # how many answer cells differ from the release
     is_recognised: bool  # as a copy of this notebook at all
     flags: list[str] = field(default_factory=list)
+    folder: str = ""  # where it lay among the student's files, with a slash after it
 
 
 def _plain(text: str) -> str:

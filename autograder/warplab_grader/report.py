@@ -105,7 +105,7 @@ class ClassReport:
             *map(markup.message, leads),
         ]
 
-    def page(self, results: Sequence[Result]) -> str:
+    def page(self, results: Sequence[Result], warnings: Sequence[str] = ()) -> str:
         statuses = collections.Counter(item.status for item in results)
         noted = [(item.student, item.status, item.note) for item in results if item.note]
         commonest = sorted(self._findings.items(), key=lambda item: (-item[1], item[0]))[:_FINDINGS]
@@ -114,11 +114,12 @@ class ClassReport:
             paragraph(
                 ", ".join(f"{count} {status.replace('_', ' ')}" for status, count in statuses.most_common()) + "."
             ),
+            *(markup.card(markup.ORANGE, "Warning", paragraph(text)) for text in warnings),
+            "<h2>To look at</h2>" + markup.table(("student", "status", "note"), noted) if noted else "",
             *self._scores(results),
             "<h2>The commonest findings</h2>"
             + paragraph("How many students' answers had each." if commonest else "None."),
             _bars(((f"{name}: {kind}", count) for (name, kind), count in commonest), len(results)),
             *self._leaders(),
             *self._leads(),
-            "<h2>To look at</h2>" + markup.table(("student", "status", "note"), noted) if noted else "",
         )

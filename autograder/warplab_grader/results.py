@@ -25,11 +25,13 @@ def _cell(value: str | float | None) -> str:
     return "" if value is None else f"{value:g}"
 
 
-def write_csv(path: Path, results: Sequence[Result]) -> None:
+def write_csv(path: Path, results: Sequence[Result], remark: str | None = None) -> None:
+    """`remark` is about every row."""
     with path.open("w", newline="", encoding="utf-8", errors="replace") as file:
         writer = csv.writer(file)
         writer.writerow(["student", "score", "max_score", "status", *map(_cell, results[0].marks), "note"])
         for item in results:
+            note = "; ".join(filter(None, (item.note, remark)))
             writer.writerow(
-                map(_cell, (item.student, item.score, item.max_score, item.status, *item.marks.values(), item.note))
+                map(_cell, (item.student, item.score, item.max_score, item.status, *item.marks.values(), note))
             )

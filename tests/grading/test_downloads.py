@@ -4,8 +4,9 @@ import zipfile
 import pytest
 
 from grading.classes import zipped
-from warplab_grader import handins
-from warplab_grader.handins import find_handins, read_files
+from warplab_grader import downloads
+from warplab_grader.downloads import find_handins
+from warplab_grader.handins import read_files
 from warplab_grader.reading import Unreadable
 
 LAYOUTS = {
@@ -25,13 +26,22 @@ LAYOUTS = {
     ),
     "moodle, flat": (["علي حسن_31_assignsubmission_file_05_gemm.ipynb"], {"علي حسن_31": ["05_gemm.ipynb"]}),
     "moodle, one student": (["Jo Doe_3_assignsubmission_file/x/a.ipynb"], {"Jo Doe_3": ["x/a.ipynb"]}),
+    "moodle, groups": (
+        ["Default group_assignsubmission_file_a.ipynb", "Team 1_4_assignsubmission_file_b.ipynb"],
+        {"Default group": ["a.ipynb"], "Team 1_4": ["b.ipynb"]},
+    ),
+    "one folder deeper": (
+        ["README.md", "term 2/notes.txt", "term 2/jo/a.ipynb", "term 2/al/hw/b.ipynb"],
+        {"jo": ["a.ipynb"], "al": ["hw/b.ipynb"]},
+    ),
+    "canvas, unzipped beside its zip": (["submissions.zip", "x/jo_1_9_a.ipynb"], {"jo_1": ["a.ipynb"]}),
     "folders": (["jo/a.ipynb", "jo/.ipynb_checkpoints/a.ipynb", "__MACOSX/jo/._a"], {"jo": ["a.ipynb"]}),
     "nbgrader": (["jo/gemm/a.ipynb", "jo/other/b.ipynb"], {"jo": ["a.ipynb"]}),
 }
 
 
 def listed(submissions):
-    return {item.student: list(read_files(item.entries)[0]) for item in find_handins(submissions, "gemm")}
+    return {item.student: list(read_files(item.entries)[0]) for item in find_handins(submissions, "gemm").handins}
 
 
 @pytest.mark.parametrize(("names", "expected"), LAYOUTS.values(), ids=LAYOUTS)
@@ -42,9 +52,27 @@ def test_a_layout_zipped_unpacked_and_zipped_again(names, expected, tmp_path):
     assert listed(archive) == listed(tmp_path / "unpacked") == listed(again) == expected
 
 
+def test_what_cannot_be_placed_is_listed_and_a_class_among_students_is_doubted(tmp_path):
+    names = ["a.ipynb", "jo/a.ipynb", "jo/old/a.ipynb", "late/al/a.ipynb", "late/bo/a.ipynb"]
+    download = find_handins(zipped(tmp_path / "a.zip", dict.fromkeys(names, b"x")), "gemm")
+    assert [entry.name for entry in download.unplaced] == ["a.ipynb"]
+    assert {item.student: "may hold 2 students" in item.doubt for item in download.handins} == {
+        "jo": False,
+        "late": True,
+    }
+
+
+def test_zips_within_zips_have_a_limit(tmp_path):
+    data = b"x"
+    for name in ("a.ipynb", *["a.zip"] * 20):
+        data = zipped(io.BytesIO(), {name: data}).getvalue()
+    (handin,) = find_handins(zipped(tmp_path / "a.zip", {"jo/a.zip": data}), "gemm").handins
+    assert read_files(handin.entries) == ({}, ["a.zip is past the limit of 20 zips"])
+
+
 def test_canvas_says_who_was_late(tmp_path):
     archive = zipped(tmp_path / "a.zip", dict.fromkeys(LAYOUTS["canvas"][0], b"x"))
-    assert [item.student for item in find_handins(archive, "gemm") if item.is_late] == ["müllerzoë_12"]
+    assert [item.student for item in find_handins(archive, "gemm").handins if item.is_late] == ["müllerzoë_12"]
 
 
 def test_utf8_names_that_are_not_marked_as_such(tmp_path):
@@ -60,7 +88,7 @@ def test_a_zip_that_escapes_is_refused(name, tmp_path):
 
 
 def test_a_zip_that_unpacks_too_far_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(handins, "MAX_CLASS_BYTES", 2**20)
+    monkeypatch.setattr(downloads, "MAX_CLASS_BYTES", 2**20)
     with pytest.raises(Unreadable, match="more than the limit of 1 MiB"):
         listed(zipped(tmp_path / "a.zip", {"jo/a.ipynb": bytes(2**21)}))
 
@@ -76,7 +104,7 @@ def test_faults_in_one_students_files_are_their_own(tmp_path):
     with zipfile.ZipFile(archive, "a") as adding:
         adding.writestr("rotten/a.ipynb", b"fresh")
     archive.write_bytes(archive.read_bytes().replace(b"fresh", b"stale"))
-    read = {item.student: read_files(item.entries) for item in find_handins(archive, "gemm")}
+    read = {item.student: read_files(item.entries) for item in find_handins(archive, "gemm").handins}
     assert read.pop("good") == ({"a.ipynb": b"x"}, [])
     causes = {"cut": "corrupt", "escapes": "escapes", "bomb": "100 MiB", "large": "50 MiB", "rotten": "corrupt"}
     assert {name: (files, causes[name] in fault) for name, (files, (fault,)) in read.items()} == dict.fromkeys(

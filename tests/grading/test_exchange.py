@@ -9,13 +9,10 @@ from grading.classes import ASSIGNMENT, FULL_MARKS, NOTEBOOK, grade, new_course,
 
 
 def test_from_release_to_the_students_feedback(tmp_path, monkeypatch):
-    course, home = new_course(tmp_path / "course"), tmp_path / "student"
-    for folder in (home, tmp_path / "exchange"):
-        folder.mkdir()
-    settings = f'c.Exchange.root = "{tmp_path}/exchange"\nc.CourseDirectory.course_id = "gpu"\n'
+    course, home = new_course(tmp_path / "gpu"), tmp_path / "student"
+    home.mkdir()
+    settings = f'c.Exchange.root = "{course}/exchange"\nc.CourseDirectory.course_id = "gpu"\n'
     (home / "nbgrader_config.py").write_text(f'c = get_config()\n{settings}c.Exchange.cache = "{home}/cache"\n')
-    with (course / "nbgrader_config.py").open("a") as config:
-        config.write(settings)
 
     def nbgrader(step):
         done = subprocess.run([sys.executable, "-m", "nbgrader", step, ASSIGNMENT], cwd=course, capture_output=True)

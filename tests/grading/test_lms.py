@@ -205,9 +205,10 @@ def test_a_namesake_whom_moodle_cannot_identify_still_makes_a_name_ambiguous(fil
 
 
 def test_a_moodle_group_gets_one_score_for_its_members(fill):
-    groups = iter(["Group", "Team A", "Team B", "Team A", "Team B"])
+    groups = iter(["Group", "Team A", "Team B", "Team A", "Default group"])
     text = saved(WORKSHEET, row=lambda row: [*row[:5], next(groups), *row[5:]])
     assert changes(text, fill(text, {"Team A_32": 9})[0]) == {0: "9.00", 2: "9.00"}
+    assert changes(text, fill(text, {"Default group": 7})[0]) == {3: "7.00"}
 
 
 @pytest.mark.parametrize(
@@ -304,7 +305,8 @@ def test_excused_and_locked_grades_stay(fill, text, said):
 
 def test_remarks_name_replaced_unfinished_and_excessive_scores(read):
     sheet = read(WORKSHEET)
-    remarks = "\n".join(sheet.filled([Result("Sam Lee_33", "needs_review", 11, 10, {})])[1])
+    results = [Result("Sam Lee_33", "needs_review", 9, 10, {}), Result("Sam Lee_32", "graded", 11, 10, {})]
+    remarks = "\n".join(sheet.filled(results)[1])
     assert "Sam Lee (33) had 2.25" in remarks and "needs_review" in remarks and "out of range" in remarks
     assert parsed(sheet.filled([])[0].decode("utf-8-sig")) == parsed(WORKSHEET)
 

@@ -26,6 +26,7 @@ from warplab.exercises.answers import record_answer
 from warplab.exercises.catalog import EXERCISES
 from warplab.exercises.judge import judge
 from warplab.gpu.core.native import cache_directory
+from warplab_grader import gradescope
 from warplab_grader.course import Course
 from warplab_grader.gradescope import write_bundle
 from warplab_grader.notebooks import student_notebook
@@ -45,7 +46,7 @@ def course(tmp_path):
 
 def test_a_canvas_download_with_a_late_student_to_the_upload(course, tmp_path):
     set_to(course, late_penalty_per_day=0.25)
-    assert warplab_command("course", "release", course, ASSIGNMENT, "--due", "2027-01-15 23:59 +0100").returncode == 0
+    assert warplab_command("course", "release", course, ASSIGNMENT, "--due", "2026-01-15 23:59 +0100").returncode == 0
     files = {
         f"müllerzoë_LATE_1201_90_{NOTEBOOK}": solved(),
         "王芳_1202_91_a.ipynb": solved(),
@@ -60,7 +61,7 @@ def test_a_canvas_download_with_a_late_student_to_the_upload(course, tmp_path):
     assert "late penalty of 2" in rows["müllerzoë_1201"]["note"]
     assert [line.rpartition(",")[2] for line in upload.read_text().splitlines()[2:]] == ["6.00", "8.00", ""]
 
-    stamps = {"just": b"2027-01-15 22:59:00 UTC", "two days": b"2027-01-17 00:00:00 +0100", "a year": b"2028-01-15"}
+    stamps = {"just": b"2026-01-15 22:59:00 UTC", "two days": b"2026-01-17 00:00:00 +0100", "a year": b"2027-01-15"}
     inbox = hand_in(
         tmp_path / "inbox", {name: {NOTEBOOK: solved(), "timestamp.txt": at} for name, at in stamps.items()}
     )
@@ -166,6 +167,22 @@ def test_gradescope(autograder):
     ]
     assert (results["score"], "9,984" in results["tests"][0]["output"]) == (7, True)
     assert "truncated" in results_for(autograder, {"a.ipynb": b"{"})["output"]
+
+
+@pytest.mark.parametrize(("ending", "says"), [("kill -9 $$", "at least 2 GB"), ("exec sleep 9", "autograder timeout")])
+def test_gradescopes_results_name_the_setting_to_raise(autograder, ending, says):
+    (python := autograder / "source/venv/bin/python").parent.mkdir(parents=True)
+    python.write_text(f"#!/bin/sh\n{ending}")
+    python.chmod(0o755)
+    script = autograder / "run_autograder"
+    script.write_text(script.read_text().replace("timeout 570 ", "timeout 1 "))
+    output = results_for(autograder, solved())["output"]
+    assert output.startswith("NOT GRADED") and says in output
+
+
+def test_gradescope_with_no_landlock(course, tmp_path, monkeypatch):
+    monkeypatch.setattr(gradescope, "why_unavailable", lambda: "There is no sandbox.")
+    assert "gradescope --no-sandbox" in gradescope.results_of(Course(course), tmp_path, confined=True)["output"]
 
 
 @pytest.mark.parametrize(("lesson", "extra"), [("schedules", "xtc-mlir"), ("pytorch", "warplab[frameworks]")])

@@ -56,11 +56,19 @@ class Roster:
             if key := squashed(student.group):
                 self.by_group[key].append(student)
 
+    def _group(self, label: str) -> Match | None:
+        if not (members := self.by_group[squashed(label)]):
+            return None
+        if self.by_name[squashed(label)] or len({member.group for member in members}) > 1:
+            return Match(remark="has a name that more than one group or student goes by")
+        return Match(members)
+
     def find(self, folder: str) -> Match:
         owners = self.by_account[_account_key(folder)]
         numbered = re.fullmatch(r"(?:(.*?)(?:_LATE)?)_(\d+)", folder, re.DOTALL)
         if numbered is None:
-            return _only(owners) if owners else _only(self.by_name[squashed(folder)], by_name=True)
+            namesakes = self.by_name[squashed(folder)]
+            return _only(owners) if owners else self._group(folder) or _only(namesakes, by_name=True)
         label, number = numbered.groups()
         holder = self.by_zip_id.get(number)
         if owners:  # a login such as smith_12
@@ -69,10 +77,8 @@ class Roster:
         namesakes = self.by_name[squashed(label)]
         if self.kind is Kind.EXPORT:  # a participant's number is none of the ids that this sheet has
             return _only(namesakes, by_name=True)
-        if members := self.by_group[squashed(label)]:  # then the number is the group's, not a participant's
-            if namesakes or len({member.group for member in members}) > 1:
-                return Match(remark="has a name that more than one group or student goes by")
-            return Match(members)
+        if group := self._group(label):  # then the number is the group's, not a participant's
+            return group
         if holder is None:
             hint = f": {namesakes[0]} has that name, but another id" if namesakes else ""
             return Match(remark=f"matches no row{hint}")

@@ -1,5 +1,6 @@
 """A gradebook with its column chosen, and the filling of it."""
 
+import functools
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,7 +19,7 @@ from warplab_grader.lms.table import (
     with_decimal_point,
     write_rows,
 )
-from warplab_grader.results import Result
+from warplab_grader.results import GRADED, Result
 
 MAX_NAMES_IN_A_REMARK = 10
 
@@ -40,6 +41,17 @@ class Sheet:
     def column(self) -> str:
         return self.layout.rows[0][self.index]
 
+    @functools.cached_property
+    def _roster(self) -> Roster:
+        return Roster(self.layout)
+
+    def name_of(self, submission: str) -> str:
+        """Empty unless it surely is one student's."""
+        match = self._roster.find(submission)
+        return (
+            match.students[0].name if len(match.students) == 1 and not (match.remark or match.students[0].group) else ""
+        )
+
     def filled(self, results: Sequence[Result]) -> tuple[bytes, list[str]]:
         """The file to upload, and remarks for the instructor."""
         rows = [list(row) for row in self.layout.rows]
@@ -49,6 +61,10 @@ class Sheet:
             result, before = owned.get(student.row), rows[student.row][self.index].strip()
             if result is None or result.score is None:
                 untouched.append(f"{student}: {result.status}" if result else str(student))
+            elif result.status != GRADED and result.score > result.max_score:
+                remarks.append(
+                    f"{student} has {result.score:g} of {result.max_score:g}, which was not entered: {result.note}."
+                )
             elif obstacle := self._obstacle(student, before):
                 remarks.append(f"{student} {obstacle}, so the score of {result.score:g} was not entered.")
             else:
@@ -58,10 +74,13 @@ class Sheet:
                 written.append(result)
                 if before not in ("", "-") and number_in(before) != score:
                     replaced.append(f"{student} had {with_decimal_point(before)}")
-                if result.status != "graded":
-                    remarks.append(f"{student} got {score:g}, but the status is {result.status}. Check it first.")
+                if result.status != GRADED:
+                    why = f" ({result.note})" * bool(result.note)
+                    remarks.append(f"{student} got {score:g}, but the status is {result.status}{why}. Check it first.")
                 if self.layout.kind is Kind.WORKSHEET and self.maximum and not 0 <= score <= self.maximum:
                     remarks.append(f"{student} got {score:g}, which Moodle will skip as out of range.")
+                elif result.score > result.max_score:
+                    remarks.append(f"{student} got {score:g}, which is more than full marks.")
         if replaced:
             remarks.append(f"Earlier scores were replaced: {_listed(replaced)}.")
         if untouched:
@@ -71,7 +90,7 @@ class Sheet:
         return data, [f"{summary} in the {self.layout.kind.value}.", *self._scaling(written), *remarks, *omissions]
 
     def _results_by_row(self, results: Sequence[Result]) -> tuple[dict[int, Result], list[str]]:
-        roster, remarks = Roster(self.layout), []
+        roster, remarks = self._roster, []
         claims: dict[int, list[tuple[Result, bool]]] = defaultdict(list)
         for result in results:  # ungraded ones too: a namesake's work makes a row doubtful, whatever it earned
             match = roster.find(result.student)

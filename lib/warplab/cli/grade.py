@@ -16,11 +16,20 @@ from warplab.cli.output import FAILED, writable, wrong_call
 if TYPE_CHECKING:
     from warplab_grader.results import Result
 
+_NAMES_LISTED = 20
+
+
+def _printable(line: str) -> str:
+    return "".join(character if character.isprintable() else "?" for character in line)
+
+
+def _few(names: list[str]) -> str:
+    return ", ".join(names[:_NAMES_LISTED]) + f" and {len(names) - _NAMES_LISTED} more" * (len(names) > _NAMES_LISTED)
+
 
 def _line(result: Result) -> str:
     score, note = "-" if result.score is None else f"{result.score:g}", f"({result.note})" * bool(result.note)
-    line = f"{result.student:24} {score:>5} / {result.max_score:g}  {result.status} {note}".rstrip()
-    return "".join(character if character.isprintable() else "?" for character in line)
+    return _printable(f"{result.student:24} {score:>5} / {result.max_score:g}  {result.status} {note}".rstrip())
 
 
 def _shown_as_they_come(results: Iterable[Result], count: int) -> list[Result]:
@@ -59,11 +68,13 @@ def grade(
 
     from warplab_grader import lms, store
     from warplab_grader.assignment import Assignment
+    from warplab_grader.bundling import zipped
     from warplab_grader.course import Course
+    from warplab_grader.downloads import find_handins, is_work
     from warplab_grader.grading import ClassGrader, changed_versions
-    from warplab_grader.handins import find_handins
     from warplab_grader.reading import Unreadable
     from warplab_grader.results import GRADED, MISSING, write_csv
+    from warplab_grader.standing import unused_extensions
     from warplab_grader.workers import DaskWorkers, LocalWorkers
 
     with course_errors(), contextlib.ExitStack() as cleanup:
@@ -72,7 +83,7 @@ def grade(
         chosen = Assignment(course, assignment, sandbox, hidden=[submissions, *filter(None, [gradebook])])
         try:
             sheet = lms.read_gradebook(gradebook, chosen.name, column) if gradebook else None
-            handins = find_handins(submissions, chosen.name)
+            download = find_handins(submissions, chosen.name)
         except (Unreadable, lms.BadGradebook) as fault:
             wrong_call(f"{str(fault).rstrip('.')}.")
         if warning := changed_versions(chosen):
@@ -81,18 +92,35 @@ def grade(
             workers = 1  # two would spoil each other's times
         pool = DaskWorkers(scheduler, workers) if scheduler else LocalWorkers(workers)
         cleanup.callback(pool.close)
-        grader = ClassGrader(chosen, pool, submissions, again)
-        results = _shown_as_they_come(grader.grade(handins), len(handins))
+        grader = ClassGrader(chosen, pool, submissions, again, sheet.name_of if sheet else lambda _: "")
+        results = _shown_as_they_come(grader.grade(download.handins), len(download.handins))
+        others = grader.others()
+        everyone = sorted([*results, *(result for result, _ in others)], key=lambda result: result.student)
+        results += _shown_as_they_come(
+            outdated := [result for result, is_outdated in others if is_outdated], len(outdated)
+        )
+
+        with course.gradebook() as marks:
+            strangers = unused_extensions(marks, chosen)
+        unreleased, unplaced = chosen.unreleased_edits(), [entry.name for entry in download.unplaced]
+        warnings = [unreleased] if unreleased else []
+        warnings += [f"these files are in no student's folder, and were not graded: {_few(unplaced)}."] * bool(unplaced)
+        warnings += [f"nobody who was graded goes by the name on an extension: {_few(strangers)}."] * bool(strangers)
+        for warning in warnings:
+            typer.echo(_printable(f"Warning: {warning}"), err=True)
         report = course.root / "reports" / f"{chosen.name}.html"
-        store.write_file(report, grader.report.page(results).encode(errors="replace"))
+        store.write_file(report, grader.report.page(everyone, warnings).encode(errors="replace"))
         if csv:
-            write_csv(csv, results)
+            write_csv(csv, results, unreleased)
         if sheet and upload:
             filled, remarks = sheet.filled(results)
             upload.write_bytes(filled)
             typer.echo("\n".join([f"Upload {upload}.", *remarks]))
+        if pages := grader.feedback_to_return():
+            store.write_file(archive := report.with_name(f"{chosen.name}-feedback.zip"), zipped(pages))
+            typer.echo(f"To give these students their feedback, upload {archive} to the assignment.")
     typer.echo(f"The class report is {report}, and the feedback pages are in {course.root / 'feedback'}.")
     if any(result.score is not None and None in result.marks.values() for result in results):
         typer.echo("Written answers await your marks in Formgrader. Run this again afterwards.")
-    if any(result.status not in (GRADED, MISSING) for result in results):
+    if any(result.status not in (GRADED, MISSING) for result in results) or any(map(is_work, download.unplaced)):
         raise typer.Exit(FAILED)

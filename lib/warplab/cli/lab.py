@@ -1,7 +1,6 @@
 """`warplab lab`, and the command that builds the student notebooks."""
 
 import os
-import shutil
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -11,26 +10,14 @@ import typer
 from warplab.cli.output import wrong_call
 
 
-def fill_workspace(workspace: Path) -> list[Path]:
-    """Copies in each lesson that is not there yet, and returns all of them, the index first."""
-    from warplab.exercises.lessons import index, lessons
-
-    built = [lesson for lesson in (index(), *lessons()) if lesson.notebook.is_file()]
-    paths = [workspace / f"{lesson.name}.ipynb" for lesson in built]
-    for lesson, path in zip(built, paths, strict=True):
-        if not os.path.lexists(path):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            # Under another name first: half a notebook would never be replaced.
-            shutil.copyfile(lesson.notebook, path.with_suffix(".partial")).rename(path)
-    return paths
-
-
 def lab(
     directory: Annotated[Path, typer.Argument(help="Where your copies of the lessons are kept.")] = Path("workspace"),
     port: Annotated[int, typer.Option(help="The first port to try.", min=1, max=65535)] = 8888,
     browser: Annotated[bool, typer.Option(help="Open a browser, or only print the address.")] = True,
 ) -> None:
     """Copy the lessons to a workspace, never overwriting your work, and open JupyterLab there."""
+    from warplab.exercises.workspace import fill_workspace
+
     try:
         before = set(directory.glob("*/*.ipynb"))
         first, *others = fill_workspace(directory)
