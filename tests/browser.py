@@ -60,19 +60,19 @@ def lab_server(home, theme="JupyterLab Light"):
             server.terminate()
 
 
-def new_page(playwright, height=900):
+def new_page(playwright, height=900, width=1280):
     """It reaches nothing but this computer."""
     browser = playwright.chromium.launch(executable_path=find_browser(), args=_QUIET)
-    page = browser.new_page(viewport={"width": 1280, "height": height})
+    page = browser.new_page(viewport={"width": width, "height": height})
     page.route(re.compile(r"^https?://(?!127\.0\.0\.1:)"), lambda route: route.abort())
     page.set_default_timeout(PATIENCE_MS)
     return page
 
 
 @contextlib.contextmanager
-def open_notebook(address, lesson, height=900):
+def open_notebook(address, lesson, height=900, width=1280):
     with sync_playwright() as playwright:
-        page = new_page(playwright, height)
+        page = new_page(playwright, height, width)
         page.goto(f"{address}/lab/tree/{lesson}.ipynb?token={TOKEN}")
         expect(page.locator("#jp-main-statusbar")).to_contain_text("Idle", timeout=PATIENCE_MS)
         yield page

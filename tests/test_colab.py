@@ -214,6 +214,8 @@ def test_a_lesson_of_each_module_runs_with_no_restart(runtime, bundle, tmp_path)
             text, count = (user.home / f"{name}.ipynb").read_text(), str(notebook).count("warplab.check(")
             assert f"Full marks on {count} of {count}" in text
             assert '"stderr"' not in text
+            if name == ONE_OF_EACH_MODULE[0]:
+                user.run("python", user.write("session.py", (ROOT / "tests/notebook_session.py").read_text()))
             after = set(user.pip("freeze").split())
             assert {item.partition("=")[0] for item in before - after} == (RENEWED if "2026" in runtime else set())
             assert any(item.startswith("triton") for item in after) == (

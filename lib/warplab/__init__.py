@@ -50,6 +50,7 @@ def load_ipython_extension(shell: Any) -> None:
 
     shell.register_magic_function(cuda, "cell")
     shell.register_magic_function(mlir, "cell")
+    importlib.import_module("warplab.notebook").attach(shell)
 
 
 if "IPython" in sys.modules and (_shell := sys.modules["IPython"].get_ipython()):

@@ -149,6 +149,16 @@ IN_NUMBA = {
     ),
     "a lane outside its mask": ("cuda.syncwarp(0xFF)", "name in the mask every lane", "cuda.syncwarp(0xFFFFFFFF)"),
     "no guard": ("out[t + 1] = 1", "guard this access", "if t + 1 < out.size:\n    out[t + 1] = 1"),
+    "a guard with the wrong bound": (
+        "if t + 1 <= out.size:\n    out[t + 1] = 1",
+        "`if t + 1 <= out.size:`, lets this thread through. Make it test this very index, and against `out.shape[0]`",
+        "if t + 1 < out.shape[0]:\n    out[t + 1] = 1",
+    ),
+    "a barrier that is not called": (
+        "part = cuda.shared.array(64, int32)\npart[t] = t\ncuda.syncthreads\nout[t] = part[63 - t]",
+        "`cuda.syncthreads` on line 12 has no brackets",
+        "part = cuda.shared.array(64, int32)\npart[t] = t\nSYNC\nout[t] = part[63 - t]",
+    ),
     "no lower guard": ("out[t] = x[t - 1]", "guard the lower edge", "if t > 0:\n    out[t] = x[t - 1]"),
     "an unset sum": (
         "part = cuda.shared.array(64, int32)\nout[t] = part[t] + 1",
@@ -165,6 +175,24 @@ def test_in_numba(name, tmp_path):
     assert words in before[0].message
     assert ("loop" in before[0].remedy) <= bool(re.search("for |while ", faulty) or "uneven loop" in before[0].remedy)
     assert [finding.message for finding in after] == []
+
+
+@pytest.mark.parametrize(
+    ("body", "says"),
+    [
+        ("if (t <= 64) x[t] = 1;", "line 3, `if (t <= 64) x[t] = 1;`, lets this thread through"),
+        ("if (t > 64) return;\nx[t] = 1;", "line 3, `if (t > 64) return;`, lets this thread through"),
+        ("if (t < 64) x[t - 1] = 1;", "this very index, and against 0."),
+        ("if (t % 2 == 0) x[t] = 1;", "guard this access"),
+        (
+            "__shared__ int s[96]; s[t] = t;\n__syncthreads;\nif (t < 64) x[t] = s[95 - t];",
+            "write __syncthreads() there",
+        ),
+    ],
+)
+def test_a_wrong_guard_or_an_uncalled_barrier_in_c(body, says):
+    kernel = warplab.cuda_c(f"__global__ void k(int *x) {{\nint t = threadIdx.x;\n{body}\n}}")["k"]
+    assert says in findings_of(kernel[1, 96], np.zeros(64, np.int32))[0].remedy
 
 
 COPY = "__pipeline_memcpy_async(tile + t, x + t, 4);"

@@ -1,59 +1,64 @@
 """Against a real Jupyter kernel."""
 
-import functools
+import os
 
 import pytest
-from jupyter_client.manager import start_new_kernel
 
-SPIN = """
-@cuda.jit
-def crawl(x):
-    total = 0
-    for i in range(x[0]):
-        total ^= i * total + 1
-    x[1 + cuda.grid(1) % 32] = total
-"""
+from fakes import libcuda
+from notebook_session import ANSWER, STORIES, session
 
 
 @pytest.fixture(scope="module")
-def jupyter():
-    manager, client = start_new_kernel()
-    execute(client, "import numpy as np, warplab\nfrom numba import cuda\nwarplab.use()")
-    yield manager, client
-    client.stop_channels()
-    manager.shutdown_kernel(now=True)
+def notebook(tmp_path_factory):
+    with session(cwd=tmp_path_factory.mktemp("lesson")) as opened:
+        yield opened
 
 
-def execute(client, code, on_text=lambda text: None):
-    shown = []
-
-    def collect(message):
-        content = message["content"]
-        text = content.get("text") or content.get("data", {}).get("text/plain")
-        shown.append(text or "\n".join(content.get("traceback", ())))
-        on_text(shown[-1])
-
-    reply = client.execute_interactive(code, output_hook=collect, timeout=240)
-    return reply["content"].get("ename"), "".join(shown)
+@pytest.mark.parametrize("story", STORIES)
+def test_a_story(notebook, story):
+    story(notebook)
 
 
-def test_the_cuda_magic_defines_kernels_and_counts_its_own_line(jupyter):
-    _, client = jupyter
-    execute(client, "%%cuda module\n__global__ void mark(int *x) {\n    x[threadIdx.x] = 7;\n}")
+def test_every_story_on_a_gpu(tmp_path):
+    with session(cwd=tmp_path, env=os.environ | libcuda.environment(tmp_path)) as notebook:
+        assert "this computer's" in notebook.banner
+        for story in STORIES:
+            story(notebook)
+
+
+def test_the_cuda_magic_defines_kernels_and_counts_its_own_line(notebook):
+    notebook.run("%%cuda module\n__global__ void mark(int *x) {\n    x[threadIdx.x] = 7;\n}")
     code = "x = cuda.to_device(np.zeros(2, 'i4')); mark[1, 2](x); print(x.copy_to_host(), '.entry' in module.ptx)"
-    assert execute(client, code) == (None, "[7 7] True\n")
-    error, shown = execute(client, "mark[1, 3](x)")
+    assert notebook.run(code) == (None, "[7 7] True\n")
+    error, shown = notebook.run("mark[1, 3](x)")
     assert error == "KernelError"
     assert "line 3  thread 2 writes   x[threadIdx.x] = 7;" in shown
     assert "Traceback" not in shown
 
 
-def test_a_long_launch_gives_its_duration_and_stops_when_interrupted(jupyter):
-    manager, client = jupyter
-    execute(client, SPIN)
-    launch = "x = cuda.to_device(np.full(33, 10_000)); crawl[10**7, 32](x)"
-    interrupt = functools.cache(manager.interrupt_kernel)  # once, though the bar is redrawn
-    error, shown = execute(client, launch, lambda text: "more on the virtual GPU" in text and interrupt())
-    assert error == "KeyboardInterrupt"
-    assert "crawl needs about" in shown
-    assert execute(client, "x[0] = 1; crawl[1, 32](x); print(x[1])") == (None, "1\n")
+NUMBER, IR = 'warplab.check(mine, "blocks_needed")', "%%mlir mine\nfunc.func @f() {\n  return\n}"
+CONSTANT, KERNELS = ANSWER.split("\n", 1)
+
+
+@pytest.mark.parametrize(
+    ("cells", "heading", "says"),
+    [
+        ([("a", "mine = 40"), ("a", "mine = 40 / 0"), NUMBER], "not right yet", "ZeroDivisionError"),
+        ([("a", "mine = 40"), ("a", "1 / 0\nmine = 40"), NUMBER], "not right yet", "The cell that defines `mine`"),
+        ([("a", "mine = 40"), ("a", "mine 40"), NUMBER], "not right yet", "SyntaxError"),
+        ([("a", "mine = 40"), ("a", "mine = 40\n1 / 0"), NUMBER], "correct", None),
+        ([("a", "mine = 40"), ("a", "mine = ("), ("a", f"mine = 40\n{NUMBER}")], "correct", None),
+        ([("a", "mine = 40"), ("b", "mine = ("), NUMBER], "correct", "Another cell that defines `mine`"),
+        ([("c", IR), ("c", IR[:-1]), NUMBER], "not right yet", "this `{` is never closed"),
+        (
+            [("d", CONSTANT), ("e", KERNELS), ("d", "FACTOR = 1.8 +"), "warplab.check(to_fahrenheit)"],
+            "not right",
+            "FACTOR",
+        ),
+    ],
+)
+def test_which_failed_cells_a_check_speaks_of(notebook, cells, heading, says):
+    for cell in cells:
+        shown = notebook.run(*cell[::-1])[1] if isinstance(cell, tuple) else notebook.run(cell)[1]
+    assert f": {heading}" in next(line for line in shown.splitlines() if "_" in line and "Checking" not in line)
+    assert says in shown if says else "old definition" not in shown

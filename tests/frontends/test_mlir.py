@@ -144,6 +144,33 @@ def test_a_mistake_is_explained(attempt, said):
         attempt(warplab.mlir(SCALED_EXP))
 
 
+LOOP = """func.func @f(%a: memref<4xf32>, %n: index) {
+  scf.for %i = %n to %n step %n {
+    %v = memref.load %a[%i] : memref<4xf32>  // {
+    memref.store %v, %a[%i] : memref<4xf32>
+  }
+  return
+}"""
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "said"),
+    [
+        ("  }\n", "", r"never closed.\n  line 2 .*\nTry: add a `}` before line 5"),
+        ("\n}", "", r"never closed.\n  line 1 .*\nTry: add a `}` at the end"),
+        ("%n {", "%n", "closes nothing.\n  line 5 "),
+        ("%v =", "v =", "`v` lacks the %.*\n  line 3 "),
+        ("store %v", "store v", "`v` lacks the %.*\n  line 4 "),
+        ("[%i]", "[i]", "`i` lacks the %"),
+        ("(%a", "(a", "`a` lacks the %"),
+        ("memref.load", "load", "no operation named `load`.\n.*\n.*\nTry: check the spelling"),
+    ],
+)
+def test_a_missing_brace_or_percent_sign_is_named(old, new, said):
+    with pytest.raises(MlirError, match=said):
+        warplab.mlir(LOOP.replace(old, new))
+
+
 def test_a_failed_or_aborted_schedule_names_its_line_and_loses_nothing():
     payload = warplab.mlir(product_ir(4, 4, 4))
     with pytest.raises(MlirError, match=r"(?s)handle invalidated.*the schedule's line 6"):

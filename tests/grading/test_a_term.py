@@ -241,6 +241,13 @@ def test_work_that_lies_deeper_or_has_no_extension(term, tmp_path):
     assert "(work.tar.gz)" in rows["bo"]["note"] and "not graded: stray.ipynb" in term.output
 
 
+def test_an_answer_that_raises_before_it_defines_its_name(term):
+    (notebook := term.work()).cells[2].source = "\n\nblocks = int('forty')"
+    term.grade({SAM: notebook})
+    assert "not right yet" in term.page(SAM) and "line 3  blocks = int(" in term.page(SAM)
+    assert "<i>3</i>blocks" in term.page(SAM)
+
+
 def test_a_course_gains_new_lessons_and_keeps_the_rest(term):
     before = {path: path.read_bytes() for path in term.root.rglob("*") if path.is_file()}
     assert "Added 01_execution_model-01_first_kernel, " in term.run("course", "update", term.root)

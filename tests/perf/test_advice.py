@@ -5,7 +5,7 @@ import pytest
 from numba import cuda, float32
 
 import warplab
-from support import marked_lines, reports
+from support import define, marked_lines, reports
 from warplab.perf import what_if
 
 N = 256
@@ -46,6 +46,49 @@ def test_float64(blocks):
     assert advice(slow) == [("float64", marked_lines(bare_literals))]
     assert "32 times as slowly" in slow.advice[0].message
     assert_foresees(what_if.float32_only(slow.analysis), twin)
+
+
+WIDENING = """
+import math
+from numba import cuda, float32
+
+@cuda.jit
+def kernel(x, out, step):
+    i = cuda.grid(1)
+    total = float32(0)
+    value = x[i] if i < 99999 else float32(0.0)
+    scale = float32(1 / 3) * float32(step)
+    for k in range(40):
+        total += value * scale
+        total *= value
+    out[i] = total
+"""
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "says"),
+    [
+        ("else float32(0.0)", "else 0", "x if inside else float32(0)"),
+        ("else float32(0.0)", "else 0.0", "wrap each float constant"),
+        ("total = float32(0)", "total = 0", "total = float32(0)"),
+        ("float32(1 / 3)", "(1 / 3)", "wrap each float constant"),
+        ("float32(1 / 3)", "math.pi", "wrap each float constant"),
+        ("float32(1 / 3)", "(i / 3)", "use // for whole numbers"),
+        ("float32(1 / 3)", "math.sqrt(i)", "float32 arguments"),
+        ("value * scale", "value * k", "float32(i)"),
+        ("float32(step)", "step", "np.float32(value)"),
+    ],
+)
+def test_float64_is_blamed_where_it_arises(old, new, says, tmp_path):
+    kernel, x = define(text := WIDENING.replace(old, new), tmp_path, "kernel"), cuda.to_device(np.ones(1024, "f4"))
+    with reports() as launches:
+        kernel[4, N](x, cuda.device_array_like(x), 0.5)
+    (finding,) = launches[0].advice
+    blamed = (
+        "@cuda.jit" if new == "step" else next(line for line in text.split("\n") if line not in WIDENING.split("\n"))
+    )
+    assert [step.source for step in finding.steps] == [blamed.strip()]
+    assert says in finding.remedy and "Also" not in finding.remedy
 
 
 def test_float64_data_is_a_choice():

@@ -116,9 +116,11 @@ def test_each_picture_has_a_form_that_runs_nothing(profile, name):
 
 
 def test_under_grading_the_stepper_is_only_its_still(profile, monkeypatch):
-    assert len(profile.stepper()._repr_mimebundle_()[0]) == 4
+    shown = []
+    monkeypatch.setattr("IPython.display.display", lambda data, **_: shown.append(set(data)))
     monkeypatch.setenv("NBGRADER_EXECUTION", "autograde")
-    assert set(profile.stepper()._repr_mimebundle_()[0]) == {"text/html", "image/png", "text/plain"}
+    profile.stepper()._ipython_display_()
+    assert shown == [{"text/html", "image/png", "text/plain"}]
 
 
 def test_the_users_text_stays_text(copier):

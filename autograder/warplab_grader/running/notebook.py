@@ -1,14 +1,14 @@
 """From a rebuilt notebook to the script that the sandbox runs, and from its outcomes back to the cells."""
 
 import ast
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from nbgrader import utils
 
 from warplab.exercises.exercise import Exercise
-from warplab_grader.cells import checked_expression, grade_id, is_test, origin
+from warplab_grader.cells import checked_expression, grade_id, is_test, is_unchanged, origin
 from warplab_grader.running.protocol import Outcome, Script, Step
 from warplab_grader.running.slicing import Dependencies, in_order
 from warplab_grader.running.statements import Names, Parsed, Statement, parse
@@ -55,6 +55,20 @@ def _parsed(cells: Sequence[Any]) -> dict[int, Parsed]:
     return dict(sorted(parsed.items()))
 
 
+def _unused_answers(
+    cells: Sequence[Any], steps: Sequence[Step], slices: Mapping[int, Mapping[int, int]]
+) -> Iterator[tuple[int, list[int]]]:
+    """Each check, and the steps of the answers before it that were written but define nothing that is needed."""
+    used, unused = {steps[position].cell for needed in slices.values() for position in needed}, list[int]()
+    for position, step in enumerate(steps):
+        cell = cells[step.cell]
+        if step.outline:
+            yield position, unused
+            unused = []
+        elif origin(cell) == "answer" and step.cell not in used and not is_unchanged(cell):
+            unused.append(position)
+
+
 def run_notebook(
     cells: Sequence[Any], exercises: Mapping[str, Exercise], files: Mapping[str, bytes], policy: Policy, seconds: float
 ) -> dict[int, CellRun]:
@@ -70,6 +84,9 @@ def run_notebook(
         for position, (step, item) in enumerate(pairs)
         if utils.is_grade(cells[step.cell]) or item.is_essential or (has_tests and origin(cells[step.cell]) != "own")
     }
+    for check, positions in list(_unused_answers(cells, steps, slices)):  # so that its check can show why
+        for position in positions:
+            slices[check] = dependencies.of(position) | slices[check]
     order = in_order(list(slices.values()))
     chosen = tuple(steps[position] for position in order)
     script = Script({step.cell: parsed[step.cell].python for step in chosen}, chosen)

@@ -9,6 +9,9 @@ from dataclasses import dataclass
 
 from IPython.core.inputtransformer2 import TransformerManager
 
+from warplab.notebook.failed_cells import CUDA_KERNEL
+from warplab.notebook.lines import transformed
+
 MAX_CELL_CHARACTERS = 200_000
 _MAX_REREADING = 10 * MAX_CELL_CHARACTERS  # IPython reads the whole cell again for each magic or shell line
 
@@ -16,7 +19,6 @@ _WRAPPING_MAGIC = re.compile(r"\A(\s*)%%(?:time|capture)\b.*|^([ \t]*)%time[ \t]
 _MAGICS = ("cuda", "mlir")
 _OUR_MAGIC = re.compile(rf"\s*%%(?:{'|'.join(_MAGICS)})")
 _ESCAPE = re.compile(r"(?:^|=)[ \t]*[!%?,;/]|\?[ \t]*$", re.MULTILINE)
-_CUDA_KERNEL = re.compile(r"__global__\s+(?:\w+\s+){1,3}?(?:__launch_bounds__\([^)]*\)\s*)?(\w+)\s*\(")
 _COMPLETING = ("register_", "defvjp", "defjvp")  # methods that add to a definition, in PyTorch and JAX
 _FUNCTIONS = ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda
 _DEFINITIONS = ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef
@@ -120,7 +122,7 @@ def _statement(node: ast.stmt) -> Statement:
                 ast.Attribute(attr="run_cell_magic"), [ast.Constant(magic), ast.Constant(line), ast.Constant(body)]
             )
         ):
-            names = str(line).split() * (magic in _MAGICS) + _CUDA_KERNEL.findall(str(body)) * (magic == "cuda")
+            names = str(line).split() * (magic in _MAGICS) + CUDA_KERNEL.findall(str(body)) * (magic == "cuda")
             return Statement(Names(names), always_sets=True, is_code=True, is_essential=magic == "writefile")
         case ast.Expr(ast.Call(ast.Attribute(ast.Name(name), method))) if method.startswith(_COMPLETING):
             return Statement(Names([name]), is_code=True, uses=_loaded(list(ast.walk(node))))
@@ -149,8 +151,8 @@ def parse(source: str) -> Parsed:
         return Parsed("", error="This cell has too many lines that start with ! or %, for its length.")
     try:
         with warnings.catch_warnings(action="ignore"):
-            unwrapped = _WRAPPING_MAGIC.sub(lambda magic: magic[2] if magic[1] is None else "#", source)
-            python = TransformerManager().transform_cell(unwrapped)
+            unwrapped = _WRAPPING_MAGIC.sub(lambda magic: magic[2] if magic[1] is None else f"{magic[1]}#", source)
+            python = transformed(TransformerManager().transform_cell, unwrapped)
             return Parsed(python, tuple(map(_statement, ast.parse(python).body)))
     except SyntaxError as error:
         line = f"\n  line {error.lineno}  {(error.text or '').strip()[:200]}"

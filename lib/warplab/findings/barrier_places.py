@@ -11,12 +11,22 @@ Diagnosis = tuple[str, str]  # an explanation and a remedy
 
 NOUNS = {"reads": "read", "writes": "write", "updates": "atomic"}
 IN_ONE_WARP = "These threads are in one warp, but a warp need not run in step, and volatile does not make it."
+UNCALLED_BARRIER = re.compile(r"\s*((?:\w+\.)*(?:_*sync(?:threads|warp)|debug_barrier))\s*;?\s*(?:(?:#|//).*)?")
 _LOOP = re.compile(r"\b(?:for|while)\b")
 
 
 def block_barriers(scene: Scene) -> list[int]:
     instructions = enumerate(scene.execution.program.instructions)
     return [pc for pc, item in instructions if item.name in ("bar", "barrier") and "warp" not in item.opcode]
+
+
+def barrier_without_brackets(scene: Scene) -> Diagnosis | None:
+    lines = (item for source in scene.code.sources.values() for item in sorted(source.items()))
+    found = {number: match[1] for number, text in lines if (match := UNCALLED_BARRIER.fullmatch(text))}
+    if not found:
+        return None
+    name, where = found[min(found)], f"line{'s' * (len(found) > 1)} {' and '.join(map(str, found))}"
+    return f"`{name}` on {where} has no brackets, so it is never called.", f"write {name}() there."
 
 
 class BarrierPlaces:

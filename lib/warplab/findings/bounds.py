@@ -1,5 +1,8 @@
 """Accesses outside an array: by address in any kernel, and by index where the front end added checks."""
 
+import re
+from collections.abc import Iterator
+
 import numpy as np
 
 from warplab.findings.finding import Finding
@@ -10,8 +13,11 @@ from warplab.gpu.core.layout import BAD_INDEX, FAULT, NEGATIVE_INDEX, WRITES
 from warplab.gpu.core.native import Record
 from warplab.gpu.execution import Burst
 from warplab.gpu.launch import IndexSite
+from warplab.gpu.loading.branches import branches_of
+from warplab.gpu.loading.dataflow import dataflow_of
 from warplab.ptx.syntax import Number, Vector
 
+_COMPARISON = re.compile(r"\b(?:if|elif|while)\b.*(?<![<>-])[<>](?![<>])")
 _WRAPPED = 2**24  # elements. No slip of an edge or a stride goes this far below an array
 
 
@@ -26,6 +32,22 @@ def _wrapping(scene: Scene, index: int, length: int) -> tuple[str, str] | None:
         explanation = f"The index is 2³² - {2**32 - index:,}: an unsigned number went below 0, and wrapped around."
         return explanation, "keep the index in a signed int, and guard its lower edge too."
     return None
+
+
+def _guards(scene: Scene, pc: int) -> Iterator[tuple[int, str]]:
+    """The lines whose comparisons let some threads come to an op, innermost first."""
+    program = scene.execution.program
+    uneven, flow = branches_of(program).uneven, dataflow_of(program)
+    choices = sorted((choice for choice in uneven if pc in uneven[choice]), key=lambda choice: len(uneven[choice]))
+    for test in (*flow.writers.get(int(program.ops["guard"][pc]), ()), *choices):
+        if (line := scene.own_line(test)) and _COMPARISON.search(line[1]):
+            yield line
+
+
+def _guard_remedy(scene: Scene, pc: int, size: str) -> str:
+    if scene.code.hides_threads or not (guard := next(_guards(scene, pc), None)):
+        return scene.words["guard"]
+    return f"line {guard[0]}, `{guard[1]}`, lets this thread through. Make it test this very index, and against {size}."
 
 
 class AddressObserver(Observer):
@@ -74,7 +96,8 @@ class AddressObserver(Observer):
             itemsize, is_dynamic = int(op["width"] // max(1, op["count"])), event["region"] == scene.dynamic_region
             cause = self._too_few_bytes(pc) if is_dynamic and offset >= 0 else None
             cause = cause or _wrapping(scene, offset // itemsize, int(region["size"]) // itemsize)
-            diagnosis = cause or (f"The array's shape is {element.shape}.", scene.words["guard"])
+            size = "0" if offset < 0 else "this array's size, with <"
+            diagnosis = cause or (f"The array's shape is {element.shape}.", _guard_remedy(scene, pc, size))
             title = f"Out of bounds on {element} {where}"
             return Finding("out_of_bounds", title, steps, *diagnosis, is_deeper=bool(cause))
         if op["flags"] & WRITES and region["space"] in (addresses.CONST, addresses.PARAM):
@@ -125,5 +148,6 @@ class IndexObserver(Observer):
         limits = f"must be from 0 to {shape[axis] - 1}" if shape[axis] else "has no valid value"
         which = f"its index on axis {axis}" if len(shape) > 1 else "its index"
         explanation = f"`{site.array}` has shape {shape}, so {which} {limits}."
-        diagnosis = _wrapping(scene, index[axis], shape[axis]) or (explanation, scene.words["guard"])
+        size = "0" if index[axis] < 0 else f"`{site.array}.shape[{axis}]`, with <"
+        diagnosis = _wrapping(scene, index[axis], shape[axis]) or (explanation, _guard_remedy(scene, pc, size))
         return Finding("out_of_bounds", f"Out of bounds on {element} {where}", steps, *diagnosis)

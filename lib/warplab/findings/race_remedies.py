@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from warplab.findings.barrier_places import BarrierPlaces, Diagnosis, block_barriers
+from warplab.findings.barrier_places import BarrierPlaces, Diagnosis, barrier_without_brackets, block_barriers
 from warplab.findings.ordering import Access
 from warplab.findings.scene import Scene
 from warplab.gpu.core.layout import BLOCK_SCOPE, STRONG
@@ -76,6 +76,8 @@ def diagnose(scene: Scene, earlier: Access, later: Access, in_shared: bool, has_
     )
     if (flags & STRONG).all() and (flags & BLOCK_SCOPE).any():
         return f"This is atomic only among the threads of one {words['block']}.", words["device_scope"]
+    if not apart and (uncalled := barrier_without_brackets(scene)):
+        return uncalled
     if scene.code.hides_threads:
         return _among_programs(scene, earlier, later)
     lines = scene.parting_lines(earlier.pc, later.pc)

@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
+from warplab.findings.barrier_places import UNCALLED_BARRIER
 from warplab.findings.finding import Step
 
 _LIBRARIES = (
@@ -50,6 +51,14 @@ def source_lines(places: Iterable[tuple[str, int]]) -> dict[str, dict[int, str]]
     for path, line in sorted(set(places)):
         if line and is_user_file(path):
             sources.setdefault(path, {})[line] = source_line(path, line)
+    return with_uncalled_barriers(sources)
+
+
+def with_uncalled_barriers(sources: dict[str, dict[int, str]]) -> dict[str, dict[int, str]]:
+    """Those compile to nothing, so no instruction names their lines."""
+    for path, lines in sources.items():
+        between = ((line, source_line(path, line)) for line in range(min(lines), max(lines)))
+        lines.update((line, text) for line, text in between if UNCALLED_BARRIER.fullmatch(text))
     return sources
 
 

@@ -12,6 +12,7 @@ Dim3 = tuple[Size, Size, Size]
 Line = tuple[str, Size]  # of a source file
 Name = Annotated[str, Meta(max_length=200)]
 Texts = Annotated[tuple[str, ...], Meta(max_length=64)]
+Widening = Literal["constant", "argument", "mixed", "integers", "integer choice", "call"]  # how a float64 arises
 
 PTX_SOURCE = "<ptx>"  # the file name under which hand-written PTX is its own source
 
@@ -64,6 +65,7 @@ class Code(Plain, frozen=True):
     max_registers: Size = 0
     settings: Name = ""  # the constants that Triton compiled it for
     unfilled_loads: Annotated[tuple[tuple[Line, Line], ...], Meta(max_length=64)] = ()  # each with its reduction
+    float64_origins: Annotated[tuple[tuple[Line, Widening], ...], Meta(max_length=64)] = ()
 
     @property
     def hides_threads(self) -> bool:

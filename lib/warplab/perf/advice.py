@@ -6,14 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from warplab.findings.finding import Finding, Step
-from warplab.findings.source_map import SourceMap
+from warplab.findings.source_map import MAX_SOURCE_WIDTH, SourceMap
 from warplab.perf import what_if
 from warplab.perf.analysis import Analysis
 from warplab.perf.model import Timing, format_seconds
 
 _WORTH_SAYING = 0.2  # of the kernel's time, less the launch overhead
 _WORTH_RELAUNCHING = 0.4  # the same, for a launch's shape, which is often a fair trade
-_LINES_SHOWN = 3
+_LINES_SHOWN, _ORIGINS_SHOWN = 3, 6
 _SPARE_SECTORS = 3.5  # in a request. Straddling a boundary, or the two rows of a 16-wide block, cost fewer
 _FEW_WARPS = 0.5  # occupancy
 _LARGER = "use blocks of 128 or 256 threads."
@@ -23,6 +23,17 @@ _FLOAT32 = {
     "cuda_c": "write 0.5f for 0.5, and use float variables and functions such as expf.",
     "mlir": "write f32 for f64.",
     "triton": "use tl.float32 in tl.zeros, tl.full and .to().",
+}
+_WIDENINGS = {  # what a line does, and its cure
+    "constant": ("has a Python float", "wrap each float constant, as in float32(0.5) or float32(0)"),
+    "argument": ("takes a Python float", "pass the number as np.float32(value)"),
+    "mixed": ("mixes a float32 with an integer", "convert the integer, as in float32(i)"),
+    "integers": ("divides integers with /", "use // for whole numbers, or convert both with float32(...)"),
+    "integer choice": (
+        "puts an integer where a float32 also goes",
+        "write float32(0) for 0 there, as in `x if inside else float32(0)` or `total = float32(0)`",
+    ),
+    "call": ("calls a function that gives float64", "give the function float32 arguments"),
 }
 _SCATTERED_THREADS = (
     "The threads of a warp use places far apart, and memory moves a whole 32-byte sector for each.",
@@ -47,6 +58,7 @@ class _Suspicion:
     remedy: str
     mended: Timing
     least_gain: float = _WORTH_SAYING
+    steps: tuple[Step, ...] = ()  # in place of the lines with the most blame
 
 
 def _verb(analysis: Analysis, pc: int) -> str:
@@ -69,6 +81,8 @@ def _moves_float64_data(analysis: Analysis) -> bool:
 def _float64(analysis: Analysis) -> Iterator[_Suspicion]:
     device, blame = analysis.device, analysis.columns["float64_instructions"]
     if blame.any() and not _moves_float64_data(analysis):
+        sources, origins = analysis.code.sources, analysis.code.float64_origins[:_ORIGINS_SHOWN]
+        cures = ". Also ".join(dict.fromkeys(_WIDENINGS[kind][1] for _, kind in origins))
         yield _Suspicion(
             "float64",
             "float64 arithmetic",
@@ -76,8 +90,14 @@ def _float64(analysis: Analysis) -> Iterator[_Suspicion]:
             lambda _: "computes in float64",
             f"None of its arrays holds float64, which the {device.title} computes "
             f"{device.float32_lanes // device.float64_lanes} times as slowly as float32.",
-            _FLOAT32.get(analysis.code.language, _FLOAT32["cuda_c"]),
+            f"{cures}. One float64 spreads to all that it meets."
+            if origins
+            else _FLOAT32.get(analysis.code.language, _FLOAT32["cuda_c"]),
             what_if.float32_only(analysis),
+            steps=tuple(
+                Step(line, _WIDENINGS[kind][0], sources.get(file, {}).get(line, "")[:MAX_SOURCE_WIDTH])
+                for (file, line), kind in origins
+            ),
         )
 
 
@@ -203,7 +223,7 @@ def advise(analysis: Analysis) -> list[Finding]:
     findings, work = [], analysis.timing.work_seconds
     for suspicion in suspicions:
         cost = work - suspicion.mended.work_seconds
-        if cost >= suspicion.least_gain * work and (steps := _steps(analysis, suspicion)):
+        if cost >= suspicion.least_gain * work and (steps := suspicion.steps or _steps(analysis, suspicion)):
             price = (
                 f"That costs about {format_seconds(cost)} of the {format_seconds(analysis.timing.seconds)} modelled."
             )

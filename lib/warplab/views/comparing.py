@@ -1,5 +1,6 @@
 """`warplab.compare`."""
 
+import functools
 import math
 import numbers
 from collections.abc import Hashable, Mapping
@@ -83,20 +84,19 @@ class Comparison:
             raise NoSuchPicture(f"There is no column of numbers named {column!r}. Choose from: {', '.join(_NUMBERS)}.")
         quantity, values = charts.quantity_of(column), self._table[column].tolist()
         if self._series and self._table[column].notna().any():
-            png, caption = charts.curves(self._series, values, quantity), "Each point is a profile, at its size."
+            draw = functools.partial(charts.curves, self._series, values, quantity)
+            caption = "Each point is a profile, at its size."
             caption += " Check the axes: on a logarithmic one, equal steps are equal factors."
         else:
-            png, caption = (
-                charts.bars(self._labels, values, list(self._table.status), quantity),
-                "Each bar is a profile.",
-            )
+            draw = functools.partial(charts.bars, self._labels, values, list(self._table.status), quantity)
+            caption = "Each bar is a profile."
         caption += " Less is faster." * (column == "seconds")
         cells = [
             [label, "" if math.isnan(value) else quantity.spell(value)]
             for label, value in zip(self._labels, values, strict=True)
         ]
         title = f"{quantity.name[0].upper()}{quantity.name[1:]} on a virtual {self._devices()}"
-        return Picture(title, png, caption, markup.plain_table(["", quantity.name], cells), self._notes())
+        return Picture(title, draw, caption, markup.plain_table(["", quantity.name], cells), self._notes())
 
     def roofline(self) -> Picture:
         """Every profile as a point under the device's roof."""
@@ -136,7 +136,7 @@ class Comparison:
         )
         shown = Picture(
             chart.title,
-            chart.png,
+            chart.draw,
             f"{chart.caption} Speedup is over {baseline}.",
             markup.plain_table(self._header(), self._cells()),
             tuple(notes),

@@ -7,11 +7,14 @@ from contextlib import contextmanager
 from warplab.frontends.mlir.messages import PAYLOAD, SCHEDULE, Problem
 from warplab.frontends.mlir.origins import origin_of
 from warplab.frontends.mlir.process import Aborted, Rejected
+from warplab.frontends.mlir.slips import slip_behind
 from warplab.runtime.errors import Explained
 
 _WIDTH, _LONGEST_MESSAGE = 110, 600
 _ASSERTION = re.compile(r"Assertion `(.*)' failed|LLVM ERROR: (.*)|(UNREACHABLE executed)|(std::bad_alloc)")
 _BAD_ACCESS = re.compile(rf'Runtime op verification failed\n.*?\^ (.*?)\nLocation: .*?"{PAYLOAD}":(\d+)', re.DOTALL)
+_UNKNOWN_OPERATION = re.compile(r"Dialect `.*' not found for custom op '(.*?)'.*")
+_NOISE = ("see current operation", "Available dialects")
 _REMEDIES = {
     "undeclared SSA value": "check its spelling. A value defined inside a region cannot be used after the region.",
     "redefinition of SSA value": "give each result a new name. A value is defined once, and never changes.",
@@ -59,8 +62,11 @@ def _excerpt(problem: Problem, texts: Mapping[str, str]) -> list[str]:
 
 
 def describe(what: str, problem: Problem, texts: Mapping[str, str]) -> str:
-    parts = [f"{what}: {problem.message[:_LONGEST_MESSAGE]}", *_excerpt(problem, texts)]
-    for note in [note for note in problem.notes if not note.message.startswith("see current operation")][:2]:
+    if slip := slip_behind(problem, texts.get(problem.file, "")):
+        return "\n".join([f"{what}: {slip[0].message}", *_excerpt(slip[0], texts), f"Try: {slip[1]}"])
+    message = _UNKNOWN_OPERATION.sub(r"there is no operation named `\1`.", problem.message)
+    parts = [f"{what}: {message[:_LONGEST_MESSAGE]}", *_excerpt(problem, texts)]
+    for note in [note for note in problem.notes if not note.message.startswith(_NOISE)][:2]:
         is_elsewhere = (note.file, note.line) != (problem.file, problem.line)
         parts += [f"Note: {note.message[:_LONGEST_MESSAGE]}", *_excerpt(note, texts) * is_elsewhere]
     remedies = [f"Try: {remedy}" for pattern, remedy in _REMEDIES.items() if re.search(pattern, problem.message)]

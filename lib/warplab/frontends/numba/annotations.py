@@ -1,4 +1,4 @@
-"""Notes what the PTX will not say: which array each index belongs to, and what shared arrays are called.
+"""Notes what the PTX will not say: each index's array, what shared arrays are called, and where float64 arises.
 
 The notes are comments in the LLVM IR, so the kernel that runs and is timed is exactly Numba's own.
 `with_index_checks` turns them into instructions for a second build.
@@ -16,15 +16,16 @@ from numba.cuda.cudadrv import nvvm
 from numba.cuda.lowering import CUDALower
 from numba.cuda.np import arrayobj
 
+from warplab.frontends.numba.widening import float64_origins
 from warplab.frontends.patching import Patch
 from warplab.frontends.user_code import is_user_file
 from warplab.gpu.core.layout import MAX_OPERANDS
-from warplab.gpu.launch import ArrayInfo, IndexSite
+from warplab.gpu.launch import ArrayInfo, IndexSite, Line, Widening
 
-_NOTE = re.compile(r"^ *; warplab-(index|shared) (\{.*\})$", re.MULTILINE)
+_NOTE = re.compile(r"^ *; warplab-(index|shared|float64) (\{.*\})$", re.MULTILINE)
 # Only a debugger needs these, and NVVM can fail on them beside an index check and a barrier that it finds redundant.
 _VARIABLE_NOTE = re.compile(r'^ *call void @"?llvm\.dbg\.(?:value|declare)\b.*$', re.MULTILINE)
-_MAX_ALIASES = 8
+_MAX_ALIASES, _MAX_FLOAT64_PLACES = 8, 64
 _lowering: contextvars.ContextVar[tuple[Any, Any] | None] = contextvars.ContextVar("lowering", default=None)
 
 _lower_inst = CUDALower.lower_inst
@@ -34,6 +35,11 @@ _generic_array = cudaimpl._generic_array
 
 
 def _lower_and_remember(lower: Any, instruction: Any) -> None:
+    if not hasattr(lower, "is_annotated"):
+        lower.is_annotated = True
+        for kind, place in float64_origins(lower) if is_user_file(lower.func_ir.loc.filename) else ():
+            note = {"kind": kind, "line": [os.path.abspath(place.filename), place.line]}
+            lower.builder.comment(f"warplab-float64 {json.dumps(note)}")
     token = _lowering.set((lower, instruction))
     try:
         _lower_inst(lower, instruction)
@@ -172,9 +178,14 @@ def _notes(modules: Sequence[str], wanted: str) -> Iterator[dict[str, Any]]:
     return (json.loads(text) for module in modules for kind, text in _NOTE.findall(module) if kind == wanted)
 
 
-def indexed_lines(modules: Sequence[str]) -> list[tuple[str, int]]:
+def noted_lines(modules: Sequence[str]) -> list[tuple[str, int]]:
     """The compiler may have removed all else of such a line."""
-    return [tuple(note["line"]) for note in _notes(modules, "index")]
+    return [tuple(note["line"]) for kind in ("index", "float64") for note in _notes(modules, kind)]
+
+
+def float64_places(modules: Sequence[str]) -> tuple[tuple[Line, Widening], ...]:
+    places = {(tuple(note["line"]), note["kind"]) for note in _notes(modules, "float64")}
+    return tuple(sorted(places)[:_MAX_FLOAT64_PLACES])
 
 
 def shared_arrays(modules: Sequence[str]) -> dict[str, ArrayInfo]:

@@ -102,8 +102,9 @@ def _describe(library: Any, device: Device) -> Code:
         shared_arrays=annotations.shared_arrays(modules),
         sources=source_lines(
             [place for function in functions for item in function.instructions() for place in item.origin]
-            + annotations.indexed_lines(library.llvm_strs)
+            + annotations.noted_lines(library.llvm_strs)
         ),
+        float64_origins=annotations.float64_places(library.llvm_strs),
         max_registers=library._max_registers or 0,
     )
 

@@ -9,7 +9,7 @@ from triton.runtime.errors import PTXASError
 from warplab.frontends.arguments import module_numbers
 from warplab.frontends.triton.session import afresh
 from warplab.frontends.triton.unfilled import unfilled_loads
-from warplab.frontends.user_code import is_user_file, source_line
+from warplab.frontends.user_code import is_user_file, source_line, with_uncalled_barriers
 from warplab.gpu.launch import Code
 from warplab.gpu.loading.program import link
 from warplab.perf.resources import run_assembler
@@ -57,7 +57,7 @@ def _sources(places: set[tuple[str, int]], own_file: str) -> dict[str, dict[int,
         if line and is_user_file(path):
             now = own.with_name(PurePath(path).name) if PurePath(path).parent in old_folders else path
             sources.setdefault(path, {})[line] = source_line(str(now), line)
-    return sources
+    return with_uncalled_barriers(sources)
 
 
 def _settings(kernel: Any) -> str:

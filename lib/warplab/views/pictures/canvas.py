@@ -10,7 +10,6 @@ from PIL import Image, ImageColor, ImageDraw, ImageFont
 
 from warplab.views.pictures.picture import SCALE
 
-WIDTH = 880
 INK, MUTED, RULE, EMPTY, PAPER = "#1b1b1b", "#626262", "#d4d4d4", "#f4f4f4", "#ffffff"
 # Okabe and Ito's colours, and an indigo from Paul Tol's: colour-blind readers can tell them apart.
 BLUE, AMBER, GREEN, PINK, SKY, RED, YELLOW, INDIGO = PALETTE = (
@@ -63,8 +62,8 @@ def shortened(text: str, length: int) -> str:
 class Canvas:
     """It grows as it is drawn on, and is cropped to what was drawn."""
 
-    def __init__(self) -> None:
-        self._image = Image.new("RGB", ((WIDTH + 120) * SCALE, 400 * SCALE), PAPER)
+    def __init__(self, room: int) -> None:
+        self.room, self._image = room, Image.new("RGB", ((room + 120) * SCALE, 400 * SCALE), PAPER)
         self._right = self._bottom = 1
 
     def _reach(self, right: int, bottom: int) -> None:
@@ -108,7 +107,7 @@ class Canvas:
         """Each entry is a fill, the colour of its stripes, and a meaning."""
         x = left
         for fill, stripes, meaning in entries:
-            if x + 20 + text_width(meaning, 11) > WIDTH:
+            if x + 20 + text_width(meaning, 11) > self.room:
                 x, y = left, y + 20
             self.box(x, y, 14, 14, fill, stripes)
             self.frame(x, y, 14, 14, RULE, 0.5)

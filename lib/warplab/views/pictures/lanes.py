@@ -1,8 +1,10 @@
 """Lane activity through branches and loops."""
 
+import functools
+
 from warplab.runtime.tracing.lanes import Activity, Row, trace_lanes
 from warplab.views.pictures.canvas import AMBER, BLUE, EMPTY, INK, MUTED, Canvas, shortened, text_width, tint
-from warplab.views.pictures.picture import Picture
+from warplab.views.pictures.picture import WIDE, Picture
 from warplab.views.pictures.subject import BlockIndex, Subject
 
 _CELL, _ROW, _SOURCE_LENGTH = 12, 17, 56
@@ -18,25 +20,29 @@ def _labels(row: Row) -> tuple[str, str, str]:
     return str(row.lines[0]), shortened(row.source, _SOURCE_LENGTH - len(times)) + times, f"{row.share.sum():.0f}"
 
 
-def _draw(rows: list[Row], present: int) -> bytes:
-    canvas, labels = Canvas(), [_labels(row) for row in rows]
-    left = 52 + max((text_width(source, 11.5, "code") for _, source, _ in labels), default=0)
+def _draw(rows: list[Row], present: int, room: int) -> bytes:
+    """With little room, each line's source goes above its lanes."""
+    canvas, labels = Canvas(room), [_labels(row) for row in rows]
+    left, drop = 52 + max((text_width(source, 11.5, "code") for _, source, _ in labels), default=0), 0
+    if room < WIDE and left + 32 * _CELL + 40 > room:
+        left, drop = 38, _ROW
+    cell = min(_CELL, (room - 80) // 32)
     canvas.text(28, 8, "line", 10, MUTED, "r")
-    canvas.text(left - 8, 8, "lane", 10, MUTED, "r")
-    canvas.text(left + 32 * _CELL + 40, 8, "active", 10, MUTED, "r")
+    canvas.text(left - 8, 8, "lane" * (not drop), 10, MUTED, "r")
+    canvas.text(left + 32 * cell + 40, 8, "active", 10, MUTED, "r")
     for lane in (*range(0, 32, 4), 31):
-        canvas.text(left + (lane + 0.5) * _CELL, 8, str(lane), 10, MUTED, "m")
+        canvas.text(left + (lane + 0.5) * cell, 8, str(lane), 10, MUTED, "m")
     for position, (row, (line, source, active)) in enumerate(zip(rows, labels, strict=True)):
-        y = 19 + position * _ROW
-        canvas.text(28, y + 8, line, 11, MUTED, "r")
-        canvas.text(38, y + 8, source, 11.5, MUTED if row.folded else INK, face="code")
-        canvas.text(left + 32 * _CELL + 40, y + 8, active, 11, INK if row.share.sum() < present else MUTED, "r")
+        y = 19 + position * (_ROW + drop) + drop
+        canvas.text(28, y + 8 - drop, line, 11, MUTED, "r")
+        canvas.text(38, y + 8 - drop, source, 11.5, MUTED if row.folded else INK, face="code")
+        canvas.text(left + 32 * cell + 40, y + 8, active, 11, INK if row.share.sum() < present else MUTED, "r")
         for lane, share in enumerate(row.share.tolist()):
-            x, height = left + lane * _CELL, _ROW - 2
-            canvas.box(x, y, _CELL - 1, height, *(_IDLE if lane < present else (EMPTY, None)))
-            canvas.box(x, y + height * (1 - share), _CELL - 1, height * share, _ACTIVE)
+            x, height = left + lane * cell, _ROW - 2
+            canvas.box(x, y, cell - 1, height, *(_IDLE if lane < present else (EMPTY, None)))
+            canvas.box(x, y + height * (1 - share), cell - 1, height * share, _ACTIVE)
     entries = [(_ACTIVE, None, "runs the line"), (*_IDLE, "idle")] + [(EMPTY, None, "no thread")] * (present < 32)
-    canvas.legend(29 + len(rows) * _ROW, entries, left)
+    canvas.legend(29 + len(rows) * (_ROW + drop), entries, left)
     return canvas.png()
 
 
@@ -77,5 +83,5 @@ def lanes(subject: Subject, block: BlockIndex | None, warp: int | None) -> Pictu
         notes.append(f"This warp's lanes stay together, but not those of `warp={activity.divergent_warps[0]}`.")
     if activity.cut_short:
         notes.append("The block runs for too long to follow to its end. This is how it starts.")
-    png = _draw(activity.rows, min(32, subject.geometry.threads - 32 * warp))
-    return Picture(title, png, caption, "\n".join(map(_as_text, activity.rows)), tuple(notes))
+    draw = functools.partial(_draw, activity.rows, min(32, subject.geometry.threads - 32 * warp))
+    return Picture(title, draw, caption, "\n".join(map(_as_text, activity.rows)), tuple(notes))

@@ -1,5 +1,8 @@
 """One warp's request, laid over sectors or over banks."""
 
+import functools
+from collections.abc import Iterator
+
 from warplab.perf.requests import BANKS, SECTOR_BYTES
 from warplab.runtime.tracing.requests import BANK_BYTES, Request, trace_requests
 from warplab.views.pictures.canvas import AMBER, BLUE, EMPTY, INK, MUTED, RED, Canvas, shortened, tint
@@ -9,7 +12,7 @@ from warplab.views.wording import count_of
 
 _USED, _CONFLICT = tint(BLUE, 0.42), (tint(RED, 0.3), tint(RED, 0.5))
 _WASTED = tint(AMBER, 0.12), tint(AMBER, 0.5)
-_SECTORS_PER_ROW, _BYTE = 4, 6
+_BYTE = 6
 
 
 def _who(lanes: list[int]) -> str:
@@ -24,16 +27,26 @@ def _listed(lanes: list[int]) -> str:
 
 def _quote_line(canvas: Canvas, request: Request) -> None:
     canvas.text(0, 8, f"line {request.line}" if request.line else "", 11, MUTED)
-    canvas.text(66, 8, shortened(request.source, 105), 12, face="code")
+    canvas.text(66, 8, shortened(request.source, (canvas.room - 66) * 4 // 31), 12, face="code")
 
 
-def _over_sectors(request: Request) -> tuple[bytes, list[str]]:
-    canvas, sectors, rows = Canvas(), request.sectors, []
+def _in_sector(request: Request, sector: int) -> dict[int, list[int]]:
+    return {at: lanes for at, lanes in sorted(request.lanes_by_address.items()) if at // SECTOR_BYTES == sector}
+
+
+def _sectors_as_text(request: Request) -> Iterator[str]:
+    for inside in (_in_sector(request, sector) for sector in request.sectors):
+        first, users = request.element(min(inside)) or "", sorted(lane for lanes in inside.values() for lane in lanes)
+        yield f"  sector with {first}: {len(inside) * request.width} of 32 bytes used, by {_listed(users)}"
+
+
+def _over_sectors(request: Request, room: int) -> bytes:
+    canvas, sectors = Canvas(room), request.sectors
     _quote_line(canvas, request)
     width, top = SECTOR_BYTES * _BYTE, 0
     for position, sector in enumerate(sectors):
-        left, top = position % _SECTORS_PER_ROW * (width + 24), 46 + position // _SECTORS_PER_ROW * 48
-        inside = {at: lanes for at, lanes in sorted(request.lanes_by_address.items()) if at // SECTOR_BYTES == sector}
+        row, column = divmod(position, room // (width + 24))
+        left, top, inside = column * (width + 24), 46 + row * 48, _in_sector(request, sector)
         canvas.box(left, top, width, 22, *_WASTED)
         for address, lanes in inside.items():
             x = left + address % SECTOR_BYTES * _BYTE
@@ -45,39 +58,45 @@ def _over_sectors(request: Request) -> tuple[bytes, list[str]]:
         canvas.text(left, top - 10, shortened(first + (" …" if len(inside) > 1 else ""), 32), 10, MUTED, face="code")
         if position + 1 < len(sectors) and sectors[position + 1] > sector + 1:
             canvas.text(left + width + 12, top + 11, "⋯", 12, MUTED, "m")
-        users = sorted(lane for lanes in inside.values() for lane in lanes)
-        rows.append(f"  sector with {first}: {len(inside) * request.width} of 32 bytes used, by {_listed(users)}")
     entries: list[tuple[str, str | None, str]] = [(_USED, None, "bytes that a lane asked for")]
     if request.useful_bytes < SECTOR_BYTES * len(sectors):
         entries.append((*_WASTED, "bytes that are moved with them, unasked"))
     canvas.legend(top + 38, entries)
-    return canvas.png(), rows
+    return canvas.png()
 
 
-def _over_banks(request: Request) -> tuple[bytes, list[str]]:
-    canvas, rows, left, top, width = Canvas(), [], 84, 46, 24.5
+def _banks_as_text(request: Request) -> Iterator[str]:
+    for row, wavefront in enumerate((wavefront for group in request.passes for wavefront in group), 1):
+        yield f"  wavefront {row}: {_listed(sorted(lane for lanes in wavefront.values() for lane in lanes))}"
+
+
+def _over_banks(request: Request, room: int) -> bytes:
+    """With little room, the second half of the banks goes below the first."""
+    canvas, left, top, width = Canvas(room), 84, 46, 24.5
     _quote_line(canvas, request)
+    across, width = (BANKS, width) if left + BANKS * width <= room else (BANKS // 2, (room - left) / (BANKS // 2))
     wavefronts = [(wavefront, turn > 0) for group in request.passes for turn, wavefront in enumerate(group)]
     height, banks = 22 if len(wavefronts) <= 8 else 14, max(1, request.width // BANK_BYTES)
-    canvas.text(left - 8, top - 10, "bank", 10, MUTED, "r")
-    for bank in range(BANKS):
-        canvas.text(left + (bank + 0.5) * width, top - 10, str(bank), 10, MUTED, "m")
-    for row, (wavefront, extra) in enumerate(wavefronts):
-        y = top + row * height
-        canvas.text(left - 8, y + height / 2, f"wavefront {row + 1}", 10, MUTED, "r")
-        for bank in range(BANKS):
-            canvas.box(left + bank * width, y, width - 1, height - 1, EMPTY)
-        for address, lanes in wavefront.items():
-            x = left + address // BANK_BYTES % BANKS * width
-            canvas.box(x, y, banks * width - 1, height - 1, *(_CONFLICT if extra else (_USED, None)))
-            canvas.label(x - 1, y, banks * width + 1, height - 1, _who(lanes), INK)
-        served = sorted(lane for lanes in wavefront.values() for lane in lanes)
-        rows.append(f"  wavefront {row + 1}: {_listed(served)}")
+    for first in range(0, BANKS, across):
+        canvas.text(left - 8, top - 10, "bank", 10, MUTED, "r")
+        for column in range(across):
+            canvas.text(left + (column + 0.5) * width, top - 10, str(first + column), 10, MUTED, "m")
+        for row, (wavefront, extra) in enumerate(wavefronts):
+            y = top + row * height
+            canvas.text(left - 8, y + height / 2, f"wavefront {row + 1}", 10, MUTED, "r")
+            for column in range(across):
+                canvas.box(left + column * width, y, width - 1, height - 1, EMPTY)
+            for address, lanes in wavefront.items():
+                if 0 <= (column := address // BANK_BYTES % BANKS - first) < across:
+                    x = left + column * width
+                    canvas.box(x, y, banks * width - 1, height - 1, *(_CONFLICT if extra else (_USED, None)))
+                    canvas.label(x - 1, y, banks * width + 1, height - 1, _who(lanes), INK)
+        top += len(wavefronts) * height + 28
     entries: list[tuple[str, str | None, str]] = [(_USED, None, "served at once")]
     if request.cost > request.least_cost:
         entries.append((*_CONFLICT, "had to wait for its bank: a conflict"))
-    canvas.legend(top + len(wavefronts) * height + 12, entries, left)
-    return canvas.png(), rows
+    canvas.legend(top - 16, entries, left)
+    return canvas.png()
 
 
 def _is_on(request: Request, line: int | str | None) -> bool:
@@ -113,17 +132,17 @@ def request(subject: Subject, line: int | str | None, array: str | None, block: 
     verdict = "the fewest possible" if chosen.cost == chosen.least_cost else f"where {chosen.least_cost} would do"
     title = f"{who.capitalize()[0]}{who[1:]} {chosen.verb} `{chosen.array.name}`: {cost}, {verdict}"
     if chosen.array.shared:
-        png, rows = _over_banks(chosen)
+        draw, rows = functools.partial(_over_banks, chosen), _banks_as_text(chosen)
         caption = (
             "Shared memory has 32 banks, the columns, and consecutive 4-byte words lie in consecutive banks. "
             "A bank serves one word in each wavefront, so lanes that want different words of one bank take turns: "
             "each row is one turn. A number is a lane; ×4 is four lanes that share a word."
         )
     else:
-        png, rows = _over_sectors(chosen)
+        draw, rows = functools.partial(_over_sectors, chosen), _sectors_as_text(chosen)
         caption = (
             "Global memory moves in sectors of 32 bytes. Each box is a sector that this one request touches, under the "
             "name of the first element wanted from it; ⋯ is memory skipped. A number is a lane; ×4 is four lanes that "
             f"want the same bytes. Here {chosen.useful_bytes:,} of the {chosen.cost * SECTOR_BYTES:,} bytes are wanted."
         )
-    return Picture(title, png, caption, "\n".join([f"line {chosen.line}  {chosen.source}", *rows]), subject.notes)
+    return Picture(title, draw, caption, "\n".join([f"line {chosen.line}  {chosen.source}", *rows]), subject.notes)

@@ -1,5 +1,6 @@
 """Speed against arithmetic intensity, under the most that a device allows."""
 
+import functools
 import io
 import math
 from collections.abc import Sequence
@@ -13,7 +14,7 @@ from warplab.perf.expansion import TENSOR_PRODUCTS
 from warplab.perf.requests import SECTOR_BYTES
 from warplab.runtime.report import LaunchReport
 from warplab.views.pictures.canvas import INK, MUTED, PAPER, shortened
-from warplab.views.pictures.charts import chart, look, plain_number, spell_ticks
+from warplab.views.pictures.charts import add_legend, chart, legend_height, look, plain_number, spell_ticks
 from warplab.views.pictures.picture import Picture
 from warplab.views.pictures.subject import LaunchIndex, Subject
 from warplab.views.profiled import Profiled
@@ -88,14 +89,14 @@ def _draw_roof(axes: Axes, device: Device, peaks: dict[str, float], prefix: str)
     axes.annotate(text, (top / bandwidth / 2.5, top / 2.5), (-8, 2), textcoords="offset points", ha="right")
 
 
-def _draw(devices: Sequence[Device], points: Sequence[Point]) -> bytes:
+def _draw(devices: Sequence[Device], points: Sequence[Point], room: int) -> bytes:
     peaks = [_peaks(device, points) for device in devices]
     tops = [max(own.values()) for own in peaks]
     across = [point.intensity(size) for point in points for size in (point.dram_bytes, point.requested_bytes) if size]
     across += [0.25, *(3 * top / device.dram_bytes_per_second for device, top in zip(devices, tops, strict=True))]
     left, right = min(across) / 3, max(across) * 3
     bottom = min([left * devices[0].dram_bytes_per_second, *(point.flops / 2 for point in points)])
-    with chart(800, 380, png := io.BytesIO()) as axes:
+    with chart(min(800, room), 380 + legend_height(len(points) + 2, room), png := io.BytesIO()) as axes:
         axes.set(xscale="log", yscale="log", xlim=(left, right), ylim=(bottom, 3 * max(tops)))
         axes.set(xlabel="arithmetic intensity: operations per byte", ylabel="modelled speed")
         for device, own in zip(devices, peaks, strict=True):
@@ -110,7 +111,7 @@ def _draw(devices: Sequence[Device], points: Sequence[Point]) -> bytes:
         if points:
             marks += [Line2D([], [], color=MUTED, marker="o", linestyle="", mfc=fill) for fill in (MUTED, PAPER)]
             labels += ["per byte of DRAM traffic", "per byte asked for"]
-            legend = axes.legend(marks, labels, loc="upper left", bbox_to_anchor=(1, 1))
+            legend = add_legend(axes, marks, labels, room)
             for text in legend.get_texts()[-2:]:
                 text.set_color(MUTED)
         spell_ticks(axes.xaxis, plain_number)
@@ -134,8 +135,8 @@ def roofline(
         if not point.flops
     ]
     title = f"Roofline of a virtual {' and '.join(device.title for device in devices)}"
-    png = _draw(devices, [point for point in points if point.flops])
-    return Picture(title, png, _CAPTION, "\n".join(map(str, points)), tuple(notes))
+    draw = functools.partial(_draw, devices, [point for point in points if point.flops])
+    return Picture(title, draw, _CAPTION, "\n".join(map(str, points)), tuple(notes))
 
 
 def roofline_of_kernels(run: Profiled, launch: LaunchIndex) -> Picture:

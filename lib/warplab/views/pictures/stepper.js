@@ -22,6 +22,7 @@ const clamp = (value, last) => Math.min(Math.max(value, 0), last);
 
 function render({ model, el }) {
   const root = make("div", "warplab warplab-stepper tex2jax_ignore mathjax_ignore", el);
+  root.classList.add(model.get("_shown").name);
   root.dataset.lmSuppressShortcuts = "true"; // or JupyterLab takes the arrow keys
   const title = make("b", "", root);
   const controls = make("div", "controls", root);

@@ -1,6 +1,8 @@
 """A block's shared memory, barrier by barrier: a widget, with a still of it for pages that run nothing."""
 
 import functools
+import textwrap
+import uuid
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +12,7 @@ import traitlets
 from warplab.runtime.report import LaunchReport
 from warplab.runtime.tracing.phases import trace_phases
 from warplab.views.grading_mode import is_grading
-from warplab.views.pictures.canvas import AMBER, BLUE, EMPTY, GREEN, MUTED, RED, WIDTH, Canvas, text_width, tint
+from warplab.views.pictures.canvas import AMBER, BLUE, EMPTY, GREEN, MUTED, RED, Canvas, text_width, tint
 from warplab.views.pictures.frames import Frame, Frames
 from warplab.views.pictures.picture import NoSuchPicture, Picture
 from warplab.views.pictures.subject import BlockIndex, Subject
@@ -28,6 +30,12 @@ _FILLS = {
     "kept": (tint(MUTED, 0.2), None, "kept from before"),
     "unset": (EMPTY, None, "not written yet"),
 }
+# The still gives way to a widget that is alive. A widget that has lost its kernel, or its error message, is hidden.
+_TAKING_TURNS = (
+    "body:has(.warplab-stepper.{name}:not(.jupyter-widgets-disconnected *)) .warplab-still.{name},"
+    ".jupyter-widgets-disconnected .warplab-stepper,"
+    ".jp-OutputArea-child:has(.warplab-still) + .jp-OutputArea-child:not(:has(.warplab-stepper)){{display:none}}"
+)
 
 
 def uses_shared_memory(launch: LaunchReport) -> bool:
@@ -39,14 +47,16 @@ def _heading(frame: Frame) -> str:
     return f"Step {frame['step'] + 1} of {frame['steps']}, {frame['span']}{races}"
 
 
-def _draw(frame: Frame) -> bytes:
-    canvas, x, y, bottom = Canvas(), 0.0, 26.0, 26.0
-    canvas.text(0, 8, _heading(frame), 12)
+def _draw(frame: Frame, room: int) -> bytes:
+    heading = textwrap.wrap(_heading(frame), room // 7)
+    canvas, x, y, bottom = Canvas(room), 0.0, 10.0 + 16 * len(heading), 0.0
+    for row, line in enumerate(heading):
+        canvas.text(0, 8 + 16 * row, line, 12)
     for tile in frame["tiles"]:
         columns = tile["columns"]
         width, height = (26, 19) if columns <= 33 else (13, 11)
         across = max(columns * width, text_width(tile["title"], 12, "bold"))
-        if x and x + across > WIDTH:
+        if x and x + across > room:
             x, y = 0, bottom + 12
         canvas.text(x, y + 8, tile["title"], 12, face="bold")
         for position, cell in enumerate(tile["cells"]):
@@ -86,7 +96,7 @@ class Stepper(anywidget.AnyWidget):
     def __init__(self, subject: Subject, block: BlockIndex) -> None:
         self._subject, self._races = subject, [item for item in subject.report.findings if item.kind == "race"]
         self._frames = functools.lru_cache(maxsize=4)(self._trace)
-        number = subject.block_number(block)
+        self._name, number = f"warplab-{uuid.uuid4().hex}", subject.block_number(block)
         frames = self._frames(number)
         if not frames.arrays:
             raise NoSuchPicture(
@@ -106,6 +116,7 @@ class Stepper(anywidget.AnyWidget):
         if self._races and not frames.race_steps:
             notes.append("No race is in this block's shared memory.")
         return {
+            "name": self._name,
             "title": f"The shared memory of {subject.kernel}",
             "block": block,
             "grid": list(subject.geometry.grid),
@@ -122,20 +133,24 @@ class Stepper(anywidget.AnyWidget):
         shown = self._shown
         title = f"{shown['title']}, {self._subject.block_name(shown['block'])}"
         caption = f"{_CAPTION} In a running notebook you can move through the steps, and point at a cell."
-        return Picture(title, _draw(shown["frame"]), caption, _as_text(shown["frame"]), tuple(shown["notes"]))
+        draw = functools.partial(_draw, shown["frame"])
+        return Picture(title, draw, caption, _as_text(shown["frame"]), tuple(shown["notes"]))
 
     def __repr__(self) -> str:
         return _as_text(self._shown["frame"]) if self._shown else "Stepper()"
 
-    def _repr_mimebundle_(self, **options: Any) -> tuple[dict[str, Any], dict[str, Any]]:
-        # A feedback page would prefer the widget to the still, and has no kernel to run it.
-        live, live_metadata = (not is_grading() and super()._repr_mimebundle_(**options)) or ({}, {})
-        still, metadata = self._still()._repr_mimebundle_()
-        return live | still, live_metadata | metadata
+    def _repr_mimebundle_(self, **_: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+        return self._still()._repr_mimebundle_()
 
-    def _ipython_display_(self, **_: Any) -> None:
-        """ipywidgets 7 has one of its own, which would leave the still out."""
+    def _ipython_display_(self, **options: Any) -> None:
+        """As two outputs: given one with both forms, JupyterLab picks the widget even when no kernel has it."""
         from IPython.display import display
 
-        data, metadata = self._repr_mimebundle_()
-        display(data, metadata=metadata, raw=True)
+        still, metadata = self._repr_mimebundle_()
+        live = None if is_grading() else super()._repr_mimebundle_(**options)
+        if live:
+            style = f"<style>{_TAKING_TURNS.format(name=self._name)}</style>"
+            still["text/html"] = f'{style}<div class="warplab-still {self._name}">{still["text/html"]}</div>'
+        display(still, metadata=metadata, raw=True)
+        if live:
+            display(live[0] | {"text/plain": ""}, metadata=live[1], raw=True)

@@ -1,5 +1,6 @@
 """Which thread, warp or block touched which element."""
 
+import functools
 import math
 from dataclasses import dataclass
 
@@ -9,8 +10,8 @@ from warplab.findings.words import WORDS
 from warplab.gpu.launch import Geometry
 from warplab.runtime.tracing.rerun import MAX_WORK
 from warplab.runtime.tracing.touches import Touched, Touches, trace_touches
-from warplab.views.pictures.canvas import EMPTY, INK, MUTED, PALETTE, PAPER, RULE, WIDTH, Canvas, text_width, tint
-from warplab.views.pictures.picture import NoSuchPicture, Picture
+from warplab.views.pictures.canvas import EMPTY, INK, MUTED, PALETTE, PAPER, RULE, Canvas, text_width, tint
+from warplab.views.pictures.picture import WIDE, NoSuchPicture, Picture
 from warplab.views.pictures.subject import BlockIndex, Subject, coordinates, named
 from warplab.views.wording import count_of
 
@@ -76,20 +77,20 @@ class _Scheme:
         return self.group_name(number).strip("()").replace(" ", "") if self.by == "block" else str(number)
 
 
-def _layout(touched: Touched, panels: int) -> tuple[int, float, float]:
+def _layout(touched: Touched, panels: int, room: int) -> tuple[int, float, float]:
     """Columns, and a cell's width and height. Cells hold numbers if that leaves the picture a sensible size."""
     if len(touched.window) == 1:
-        length = touched.window[0]
+        length, rows_for_one = touched.window[0], 1 if room >= WIDE else 2
         if length * panels <= 1024:
-            return min(32, length), 26, 20
-        return (64, 13, 11) if length * panels <= 4096 else (128, 6.5, 6.5)
+            return min(32 // rows_for_one, length), 26, 20
+        return (64 // rows_for_one, 13, 11) if length * panels <= 4096 else (128 // rows_for_one, 6.5, 6.5)
     rows, columns = touched.window
     if columns <= 16 and rows <= 32:
         return columns, 24, 19
     if columns <= 34 and rows * panels <= 68:
         return columns, 24, 17
-    room = WIDTH / min(panels, 3) - _AXIS - _GAP
-    side = max(2, min(14, math.floor(2 * min(room / columns, 480 / rows)) / 2))
+    share = room / min(panels, 3 if room >= WIDE else 1) - _AXIS - _GAP
+    side = max(2, min(14, math.floor(2 * min(share / columns, 480 / rows)) / 2))
     return columns, side, side
 
 
@@ -108,7 +109,11 @@ def _tick_step(pitch: float, room: float) -> int:
 def _draw_panel(
     canvas: Canvas, left: float, top: float, touched: Touched, owners: Owners, scheme: _Scheme, panels: int
 ) -> None:
-    (columns, width, height), size, flat = _layout(touched, panels), owners.counts.size, len(touched.window) == 1
+    (columns, width, height), size, flat = (
+        _layout(touched, panels, canvas.room),
+        owners.counts.size,
+        len(touched.window) == 1,
+    )
     rows, numbered, gap = -(-size // columns), width >= 24, 0.5 if width >= 6 else 0
     canvas.text(left, top - 29, _heading(touched), 12, face="bold")
     canvas.text(left + text_width(_heading(touched), 12, "bold") + 6, top - 29, touched.verb, 12, MUTED)
@@ -141,13 +146,13 @@ def _draw_panel(
             canvas.label(left + xs.min() * width, top + ys.min() * height, across * width, down * height + 1, name)
 
 
-def _draw(panels: list[tuple[Touched, Owners]], scheme: _Scheme) -> bytes:
-    canvas, x, y, bottom = Canvas(), 0.0, 0.0, 0.0
+def _draw(panels: list[tuple[Touched, Owners]], scheme: _Scheme, room: int) -> bytes:
+    canvas, x, y, bottom = Canvas(room), 0.0, 0.0, 0.0
     for touched, owners in panels:
-        columns, width, height = _layout(touched, len(panels))
+        columns, width, height = _layout(touched, len(panels), room)
         axis = max(_AXIS, text_width(str(max(touched.corner) + max(touched.window)), 9) + 6)
         across = axis + max(columns * width, text_width(f"{_heading(touched)}  {touched.verb}", 12, "bold"))
-        if x and x + across > WIDTH:
+        if x and x + across > room:
             x, y = 0, bottom + _GAP
         _draw_panel(canvas, x + axis, y + _HEAD, touched, owners, scheme, len(panels))
         x, bottom = x + across + _GAP, max(bottom, y + _HEAD + -(-owners.counts.size // columns) * height)
@@ -241,15 +246,14 @@ def touches(subject: Subject, array: str | None, by: str | None, block: BlockInd
     shown = trace.touched[:_MAX_PANELS]
     notes = (*subject.notes, *_notes(trace, shown))
     if not shown:
-        canvas, text = Canvas(), f"No element of {array or 'any array in global memory'} was touched."
+        canvas, text = Canvas(WIDE), f"No element of {array or 'any array in global memory'} was touched."
         canvas.text(0, 8, text, 12, MUTED)
-        return Picture(f"What {where} touched", canvas.png(), "There is nothing to draw.", text, notes)
+        return Picture(f"What {where} touched", lambda _: canvas.png(), "There is nothing to draw.", text, notes)
     one_block = number is not None or subject.geometry.blocks == 1
     scheme = _Scheme(subject.geometry, by, "warp" if one_block and by != "block" else "block", subject.a_block)
     panels = [(touched, owners_of(touched, by, scheme.colour_by)) for touched in shown]
-    numbered = any(_layout(touched, len(shown))[1] >= 24 for touched in shown)
+    numbered = any(_layout(touched, len(shown), WIDE)[1] >= 24 for touched in shown)
     caption = _caption(scheme, numbered, striped=any((owners.counts > 1).any() for _, owners in panels))
     text = "\n".join(_describe(*panel, scheme) for panel in panels)
-    return Picture(
-        f"Which {scheme.nouns[0]} touched which element, in {where}", _draw(panels, scheme), caption, text, notes
-    )
+    title = f"Which {scheme.nouns[0]} touched which element, in {where}"
+    return Picture(title, functools.partial(_draw, panels, scheme), caption, text, notes)
