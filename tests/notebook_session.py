@@ -117,7 +117,7 @@ def an_interrupt_takes_one_line(notebook):
         error, shown = notebook.run(code, on_text=lambda text, sign=sign, stop=interrupt: sign in text and stop())
         assert error == "KeyboardInterrupt" and "\n" not in shown[shown.index("KeyboardInterrupt") :], shown
         assert "stopped at line 2." in shown and "Traceback" not in shown
-    assert notebook.run("x[0] = 1; crawl[1, 32](x); print(x[1])")[1].endswith("1\n")
+    assert "it gives 1\n" in notebook.run("x[0] = 1; crawl[1, 32](x); print('it gives', x[1])")[1]
 
 
 def too_large_an_array_takes_one_line(notebook):

@@ -61,7 +61,7 @@ def commands():
 
 def exercises():
     for name, exercise in EXERCISES.items():
-        arguments = exercise.shapes(*exercise.cases[0]) if isinstance(exercise, KernelExercise) else None
+        arguments = exercise.parameters if isinstance(exercise, KernelExercise) else None
         yield f"exercise {exercise.lesson} {name}" + (f"({', '.join(arguments)})" if arguments else "")
 
 

@@ -239,6 +239,8 @@ class FakeDriver:
     def cuMemAlloc(self, size):
         if not size:
             raise Refused("INVALID_VALUE")
+        if size > self.gpu.memory.capacity:
+            raise Refused("OUT_OF_MEMORY")
         return self.gpu.memory.allocate(size, tracked=False, poisoned=False)
 
     @api("q")

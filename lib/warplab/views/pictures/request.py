@@ -70,6 +70,10 @@ def _banks_as_text(request: Request) -> Iterator[str]:
         yield f"  wavefront {row}: {_listed(sorted(lane for lanes in wavefront.values() for lane in lanes))}"
 
 
+def _bank(address: int) -> int:
+    return address // BANK_BYTES % BANKS
+
+
 def _over_banks(request: Request, room: int) -> bytes:
     """With little room, the second half of the banks goes below the first."""
     canvas, left, top, width = Canvas(room), 84, 46, 24.5
@@ -81,17 +85,21 @@ def _over_banks(request: Request, room: int) -> bytes:
         canvas.text(left - 8, top - 10, "bank", 10, MUTED, "r")
         for column in range(across):
             canvas.text(left + (column + 0.5) * width, top - 10, str(first + column), 10, MUTED, "m")
-        for row, (wavefront, extra) in enumerate(wavefronts):
+        used = (
+            row for row, (lanes, _) in enumerate(wavefronts) for at in lanes if _bank(at) // across == first // across
+        )
+        shown = wavefronts[: max(used, default=0) + 1]
+        for row, (wavefront, extra) in enumerate(shown):
             y = top + row * height
             canvas.text(left - 8, y + height / 2, f"wavefront {row + 1}", 10, MUTED, "r")
             for column in range(across):
                 canvas.box(left + column * width, y, width - 1, height - 1, EMPTY)
             for address, lanes in wavefront.items():
-                if 0 <= (column := address // BANK_BYTES % BANKS - first) < across:
+                if 0 <= (column := _bank(address) - first) < across:
                     x = left + column * width
                     canvas.box(x, y, banks * width - 1, height - 1, *(_CONFLICT if extra else (_USED, None)))
                     canvas.label(x - 1, y, banks * width + 1, height - 1, _who(lanes), INK)
-        top += len(wavefronts) * height + 28
+        top += len(shown) * height + 28
     entries: list[tuple[str, str | None, str]] = [(_USED, None, "served at once")]
     if request.cost > request.least_cost:
         entries.append((*_CONFLICT, "had to wait for its bank: a conflict"))

@@ -138,9 +138,16 @@ function render({ model, el }) {
     grids()[focused]?.focus({ preventScroll: true });
   }
 
+  // With no kernel the buttons would do nothing, so the still takes over.
+  const status = model.widget_manager?.kernel?.statusChanged;
+  const onStatus = (_, now) => /restarting|dead/.test(now) && root.remove();
+  status?.connect(onStatus);
   model.on("change:_shown", draw);
   draw();
-  return () => model.off("change:_shown", draw);
+  return () => {
+    status?.disconnect(onStatus);
+    model.off("change:_shown", draw);
+  };
 }
 
 export default { render };

@@ -30,10 +30,9 @@ _FILLS = {
     "kept": (tint(MUTED, 0.2), None, "kept from before"),
     "unset": (EMPTY, None, "not written yet"),
 }
-# The still gives way to a widget that is alive. A widget that has lost its kernel, or its error message, is hidden.
+# The still gives way to the widget. Where that is missing, its output could hold only an error message.
 _TAKING_TURNS = (
-    "body:has(.warplab-stepper.{name}:not(.jupyter-widgets-disconnected *)) .warplab-still.{name},"
-    ".jupyter-widgets-disconnected .warplab-stepper,"
+    "body:has(.warplab-stepper.{name}) .warplab-still.{name},"
     ".jp-OutputArea-child:has(.warplab-still) + .jp-OutputArea-child:not(:has(.warplab-stepper)){{display:none}}"
 )
 
