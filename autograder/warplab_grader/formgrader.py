@@ -46,15 +46,17 @@ def _penalties(gradebook: Gradebook) -> dict[str, float]:
 def _as_graded(table: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(table)
     def rows_of(api: Any, *arguments: Any, **keywords: Any) -> Any:
+        result, penalties = table(api, *arguments, **keywords), {}
         if not ((root := Path(api.coursedir.root)) / SETTINGS_FILE).is_file():
-            return table(api, *arguments, **keywords)
-        given = inspect.signature(table).bind(api, *arguments, **keywords).arguments
-        with api.gradebook as gradebook:
-            if assignment := given.get("assignment_id"):
-                _settle(gradebook, root, api.config, assignment, given.get("student_id"))
-            penalties = _penalties(gradebook)
-        result = table(api, *arguments, **keywords)
-        for row in result if isinstance(result, list) else filter(None, [result]):
+            return result
+        rows = result if isinstance(result, list) else [result] * bool(result)
+        if any(row["id"] for row in rows):  # work that is yet to be graded has none
+            given = inspect.signature(table).bind(api, *arguments, **keywords).arguments
+            with api.gradebook as gradebook:
+                if assignment := given.get("assignment_id"):
+                    _settle(gradebook, root, api.config, assignment, given.get("student_id"))
+                penalties = _penalties(gradebook)
+        for row in rows:
             row["score"] = round(row["score"] - penalties.get(row["id"], 0), 4)
             if row["first_name"] is None and row["last_name"] is None:
                 row["last_name"], row["first_name"] = names_from(row.get("student", row["id"]))

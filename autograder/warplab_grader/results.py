@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-GRADED, NEEDS_REVIEW = "graded", "needs_review"
+GRADED, NEEDS_REVIEW = SCORED = "graded", "needs_review"
 MISSING, UNREADABLE, GRADER_FAILURE = "missing", "unreadable", "grader_failure"  # these have no score
 
 

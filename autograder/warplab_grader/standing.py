@@ -10,7 +10,7 @@ from warplab_grader.assignment import Assignment
 from warplab_grader.gradebook import score_of, submission_of, take_in_persons_marks
 from warplab_grader.lateness import names_of, settle_penalties
 from warplab_grader.ledger import Entry, Ledger
-from warplab_grader.results import GRADED, NEEDS_REVIEW, Result
+from warplab_grader.results import NEEDS_REVIEW, SCORED, Result
 
 
 def doubts(record: Entry, notebook: str) -> dict[str, str]:
@@ -19,10 +19,8 @@ def doubts(record: Entry, notebook: str) -> dict[str, str]:
 
 
 def is_outdated(record: Entry, assignment: Assignment) -> bool:
-    editions = {name: staleness.edition(item, assignment.terms) for name, item in assignment.notebooks.items()}
-    return record.status in (GRADED, NEEDS_REVIEW) and any(
-        editions.get(name) != was for name, was in record.editions.items()
-    )
+    now = {name: staleness.edition(item, assignment.terms) for name, item in assignment.notebooks.items()}
+    return record.status in SCORED and any(record.editions.get(name, now[name]) != now[name] for name in now)
 
 
 def _remarks(submission: Any, grades: list[Any]) -> Iterator[str]:
@@ -38,7 +36,7 @@ def _remarks(submission: Any, grades: list[Any]) -> Iterator[str]:
 def result_of(gradebook: Gradebook, assignment: Assignment, student: str) -> Result:
     record, submission = Ledger(gradebook, assignment.name)[student], submission_of(gradebook, assignment, student)
     name, marks, course = record.name or student, dict.fromkeys(assignment.grade_ids), assignment.course
-    if not submission or record.status not in (GRADED, NEEDS_REVIEW):
+    if not submission or record.status not in SCORED:
         return Result(name, record.status, None, assignment.max_score, marks, "; ".join(record.notes))
     if is_outdated(record, assignment):
         note = "graded before the assignment changed, and not in this download: grade the course's submitted/ folder"
@@ -63,7 +61,7 @@ def graded_students(gradebook: Gradebook, assignment: Assignment) -> dict[str, E
     return {
         student: record
         for student, record in Ledger(gradebook, assignment.name).entries().items()
-        if record.status and student in (with_marks if record.status in (GRADED, NEEDS_REVIEW) else known)
+        if record.status and student in (with_marks if record.status in SCORED else known)
     }
 
 

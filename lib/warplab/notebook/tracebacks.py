@@ -21,7 +21,7 @@ def in_one_line(error: BaseException, cell_names: dict[str, Any]) -> str | None:
     place = f" at line {lines[0]}" if lines else ""
     if _is_interrupt(error):
         return f"KeyboardInterrupt: stopped{place}. Your variables are kept, but an array may be only partly written."
-    text = " ".join(str(error).split())
+    text = " ".join(traceback.format_exception_only(error)[0].partition(": ")[2].split())
     if isinstance(error, MemoryError) or any(sign in text for sign in ("CUDA_ERROR_OUT_OF_MEMORY", "array is too big")):
         return f"{type(error).__name__}{place}: {text or 'out of memory'}"
     return None

@@ -49,8 +49,8 @@ def check(answer: Any, exercise: str | None = None) -> Verdict:
     chosen = exercise_named(name)
     with working(f"Checking {name}"):
         judged = judge(chosen, record_answer(chosen, answer), hardware=Hardware(real_gpu_in_use()))
-    on_this_line = re.findall(r"(?<![.\w])\w+", calling_step("").source.partition("check(")[2])
-    stale = stale_among([name, str(getattr(answer, "__name__", name)), *on_this_line])
+    on_this_line = re.findall(r"(?<![.\w'\"])\w+", calling_step("").source.partition("check(")[2])
+    stale = stale_among([str(getattr(answer, "__name__", name)), *on_this_line])
     verdict = ShownVerdict(**vars(_with_word_of(stale, judged)))
     remember(name, Mark(verdict.outcome, verdict.score))
     # Stock nbgrader gives full marks to any cell that does not raise.
