@@ -108,7 +108,7 @@ def an_interrupt_takes_one_line(notebook):
     launch = "x = cuda.to_device(np.full(33, 10_000))\ncrawl[10**7, 32](x); cuda.synchronize()"
     waits = (
         (launch, "more on the virtual GPU"),
-        ("print('asleep', flush=True)\n__import__('time').sleep(200)", "asleep"),
+        ("import time\nprint('asleep', flush=True); time.sleep(200)", "asleep"),
     )
     if "this computer's" in notebook.banner:
         waits = (("x = np.full(33, 10_000)\nwarplab.profile(crawl[10**7, 32], x)", "Interrupt to stop it"),)
