@@ -36,6 +36,12 @@ def test_the_cuda_magic_defines_kernels_and_counts_its_own_line(notebook):
     assert "Traceback" not in shown
 
 
+def test_an_interrupt_that_lands_in_a_finalizer_still_stops_the_cell(notebook):
+    notebook.run("import time\nclass Unlucky:\n    def __del__(self): raise KeyboardInterrupt")
+    error, shown = notebook.run("Unlucky(); [time.sleep(0.01) for _ in range(3000)]")
+    assert (error, shown.count("\n")) == ("KeyboardInterrupt", 0)
+
+
 NUMBER, IR = 'warplab.check(mine, "blocks_needed")', "%%mlir mine\nfunc.func @f() {\n  return\n}"
 CONSTANT, KERNELS = ANSWER.split("\n", 1)
 

@@ -1,10 +1,12 @@
 """One line for an interrupt or a lack of memory, whose tracebacks run through compilers and teach nothing."""
 
+import _thread
 import sys
+import threading
 import traceback
 from typing import Any
 
-_MOST_CAUSES = 20
+_MOST_CAUSES, _RETRY_SECONDS = 20, 0.05
 
 
 def _is_interrupt(error: BaseException | None) -> bool:
@@ -28,7 +30,14 @@ def in_one_line(error: BaseException, cell_names: dict[str, Any]) -> str | None:
 
 
 def attach(shell: Any) -> None:
-    show = shell.showtraceback
+    show, report_unraisable = shell.showtraceback, sys.unraisablehook
+
+    def interrupt_again(unraisable: Any) -> None:
+        """One that lands in a finalizer would be printed, and stop nothing."""
+        if isinstance(unraisable.exc_value, KeyboardInterrupt):
+            threading.Timer(_RETRY_SECONDS, _thread.interrupt_main).start()
+        else:
+            report_unraisable(unraisable)
 
     def show_briefly(exc_tuple: Any = None, *arguments: Any, **options: Any) -> None:
         error: Any = (exc_tuple or sys.exc_info())[1]
@@ -36,4 +45,4 @@ def attach(shell: Any) -> None:
             error._render_traceback_ = lambda: [line]
         show(exc_tuple, *arguments, **options)
 
-    shell.showtraceback = show_briefly
+    shell.showtraceback, sys.unraisablehook = show_briefly, interrupt_again
