@@ -16,7 +16,7 @@ def line_of_the_magic() -> int:
     frame = inspect.currentframe()
     while frame and "run_cell_magic" not in frame.f_code.co_names:
         frame = frame.f_back
-    return frame.f_lineno if frame and frame.f_code.co_name == "<module>" else 1
+    return frame.f_lineno if frame and frame.f_locals is frame.f_globals else 1
 
 
 def attach(shell: Any) -> None:
