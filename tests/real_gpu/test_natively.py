@@ -1,5 +1,6 @@
 """Whole processes on a GPU: on a fake libcuda, and with --hardware on the real one too."""
 
+import importlib.util
 import os
 import subprocess
 import sys
@@ -72,9 +73,8 @@ def fill(x, BLOCK: tl.constexpr):
 
 
 def test_triton_runs_natively_around_a_profile(run, request):
-    if "fake" in request.node.name and not hasattr(
-        pytest.importorskip("triton.backends.nvidia.driver").CudaDriver, "_get_current_stream"
-    ):
+    can_do_without = hasattr(pytest.importorskip("triton.backends.nvidia.driver").CudaDriver, "_get_current_stream")
+    if "fake" in request.node.name and (importlib.util.find_spec("torch") or not can_do_without):
         pytest.skip("this Triton launches through torch, which takes more than the fake driver has")
     run(f"""{TRITON}
 assert warplab.profile(lambda x: fill[(1,)](x, 32), x).measured_seconds

@@ -22,7 +22,7 @@ def _torch_obstacles(card: Card) -> Iterator[str]:
     if not built_for or int(built_for.partition(".")[0]) > card.driver_cuda[0]:
         build = f"CUDA {built_for}" if built_for else "the CPU alone"
         yield (
-            f"Triton launches through PyTorch once that is imported, and this one is built for {build}. "
+            f"Triton launches through PyTorch where that is installed, and this one is built for {build}. "
             f"Install its build for CUDA {card.driver_cuda[0]}."
         )
 
