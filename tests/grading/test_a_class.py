@@ -324,8 +324,14 @@ def test_formgrader_in_a_browser(course):
     with lab_server(course.parent) as address, sync_playwright() as playwright:
         page = new_page(playwright)
         page.goto(f"{address}/lab?token={TOKEN}")
+        page.goto(f"{address}/formgrader/manage_assignments")
+        assignment_row = page.locator("tr", has=page.locator(".name", has_text=ASSIGNMENT))
+        assignment_row.locator(".release a").click()
+        expect(assignment_row.locator(".status")).to_have_text("released", timeout=PATIENCE_MS)
+
         page.goto(f"{address}/formgrader/manage_submissions/{ASSIGNMENT}")
         row = page.locator("tr", has=page.locator(".student-id", has_text="late"))
+        expect(row.locator(".student-name")).to_have_text("late,", timeout=PATIENCE_MS)
         row.locator(".autograde a").click()
         expect(row.locator(".score")).to_have_text("5 / 10", timeout=PATIENCE_MS)
 
