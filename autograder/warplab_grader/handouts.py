@@ -35,16 +35,14 @@ def _try_solution(file: PrivateFile, secret: str) -> None:
 
 
 def _without_what_is_given(text: str, starter: list[str]) -> str:
-    """The task and the starter may show a kernel."""
-    given = {textwrap.dedent(ast.get_docstring(tree := ast.parse(text), clean=False) or "").strip(), *starter}
+    """The task and the starter may show a kernel. The rest stays as written, since a comment can hold one too."""
+    tree, rest = ast.parse(text), text
+    given = {textwrap.dedent(ast.get_docstring(tree, clean=False) or "").strip(), *starter} - {""}
     for node in ast.walk(tree):
-        if (
-            isinstance(node, ast.Constant)
-            and isinstance(node.value, str)
-            and textwrap.dedent(node.value).strip() in given
-        ):
-            node.value = ""
-    return ast.unparse(tree)
+        match node:
+            case ast.Constant(str(value)) if textwrap.dedent(value).strip() in given:
+                rest = rest.replace(ast.get_source_segment(text, node) or "", "", 1)
+    return rest
 
 
 def students_file(file: PrivateFile, secret: str) -> str:

@@ -152,6 +152,12 @@ UNTIMED = EXAMPLE.replace("    timed_case=(1280, 1024),\n", "")
         ("# END SOLUTION", "", "needs its partner"),
         ("# BEGIN HIDDEN", "# begin hidden", "needs its partner"),
         ("SOLUTION", "", "put the solution and its kernels between"),
+        ("# BEGIN SOLUTION", "# __global__ void draft() {}\n# BEGIN SOLUTION", "and its kernels between"),
+        (
+            "# BEGIN SOLUTION",
+            'DRAFT = """\n@cuda.jit\ndef draft(): ...\n"""\n# BEGIN SOLUTION',
+            "and its kernels between",
+        ),
         ('"""# The', 'x = """# The', "must start with a docstring"),
     ],
 )
