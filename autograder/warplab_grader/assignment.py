@@ -102,7 +102,7 @@ class Assignment:
             return None
         return f"source/ has edits to {', '.join(sorted(changed))} that do not count until you release them."
 
-    def files_beside(self, files: Mapping[str, bytes], folder: str = "") -> dict[str, bytes]:
+    def files_beside(self, files: Mapping[str, bytes], folder: str) -> dict[str, bytes]:
         """What a notebook in this folder finds there: the instructor's files, its neighbours, then the rest."""
         own = {name: data for name, data in files.items() if not _is_notebook(name) and name not in BOOKKEEPING}
         neighbours = {name.removeprefix(folder): data for name, data in own.items() if name.startswith(folder)}

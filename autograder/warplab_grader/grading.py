@@ -79,12 +79,7 @@ def changed_versions(assignment: Assignment) -> str | None:
 
 class ClassGrader:
     def __init__(
-        self,
-        assignment: Assignment,
-        workers: Workers,
-        submissions: Path,
-        again: bool = False,
-        names: Callable[[str], str] = lambda _: "",
+        self, assignment: Assignment, workers: Workers, submissions: Path, again: bool, names: Callable[[str], str]
     ) -> None:
         """`names` gives a student's name in the LMS's gradebook."""
         self._assignment, self._workers, self._again = assignment, workers, again

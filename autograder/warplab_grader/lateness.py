@@ -2,13 +2,13 @@
 
 import datetime
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any
 
 from nbgrader.api import Gradebook
 from nbgrader.preprocessors import AssignLatePenalties
 
-from warplab_grader.ledger import Entry, Ledger
+from warplab_grader.ledger import Ledger
 from warplab_grader.settings import Settings
 
 _DAY_SECONDS = 24 * 3600
@@ -19,8 +19,8 @@ def names_of(student: str) -> tuple[str, str]:
     return student, student.rpartition("_")[2] if student.rpartition("_")[2].isdecimal() else student
 
 
-def _extend(submission: Any, entries: Mapping[str, Entry]) -> None:
-    own = [entries[name].due for name in names_of(submission.student_id) if name in entries]
+def _extend(submission: Any, ledger: Ledger) -> None:
+    own = (ledger[name].due for name in names_of(submission.student_id))
     if (due := next(filter(None, own), None)) and (usual := submission.assignment.duedate):
         submission.extension = max(due - usual, datetime.timedelta()) or None
 
@@ -30,8 +30,7 @@ def settle_penalties(gradebook: Gradebook, submissions: Iterable[Any], config: A
     step = AssignLatePenalties(config=config)
     plugin = step.plugin_class(parent=step)
     for submission in submissions:
-        ledger = Ledger(gradebook, submission.name)
-        _extend(submission, {name: ledger[name] for name in names_of(submission.student_id)})
+        _extend(submission, Ledger(gradebook, submission.name))
         seconds = submission.total_seconds_late if submission.assignment.duedate else 0
         for entry in submission.notebooks:
             penalty = 0.0

@@ -30,9 +30,10 @@ def _rows(card: Card, device: Device, chosen: list[str]) -> Iterator[dict[str, A
         if device_named(exercise.device).target > device.target:
             typer.echo(f"{name:34} is left out: it is written for a virtual {exercise.device}")
             continue
+        are_right = timed_results_test(name)
         for rung in known[name].LADDER:
             replay = run_reference(rung, *arrays, device=device.name)
-            measured = measure(card, replay, timed_results_test(name))
+            measured = measure(card, replay, are_right)
             yield {
                 "kernel": f"{name}.{rung.__name__}",
                 "shapes": [array.shape for array in arrays],

@@ -96,9 +96,9 @@ def grade(
         results = _shown_as_they_come(grader.grade(download.handins), len(download.handins))
         others = grader.others()
         everyone = sorted([*results, *(result for result, _ in others)], key=lambda result: result.student)
-        results += _shown_as_they_come(
-            outdated := [result for result, is_outdated in others if is_outdated], len(outdated)
-        )
+        for result in sorted((result for result, is_outdated in others if is_outdated), key=lambda it: it.student):
+            results.append(result)
+            print(_line(result), flush=True)
 
         with course.gradebook() as marks:
             strangers = unused_extensions(marks, chosen)

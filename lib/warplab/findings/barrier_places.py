@@ -1,18 +1,15 @@
 """Where a barrier can go, so that it orders two accesses and every thread of the block comes to it."""
 
-import re
-
 import numpy as np
 
 from warplab.findings.scene import Scene
+from warplab.findings.words import LOOP, UNCALLED_BARRIER
 from warplab.gpu.loading.branches import branches_of
 
 Diagnosis = tuple[str, str]  # an explanation and a remedy
 
-NOUNS = {"reads": "read", "writes": "write", "updates": "atomic"}
+_NOUNS = {"reads": "read", "writes": "write", "updates": "atomic"}
 IN_ONE_WARP = "These threads are in one warp, but a warp need not run in step, and volatile does not make it."
-UNCALLED_BARRIER = re.compile(r"\s*((?:\w+\.)*(?:_*sync(?:threads|warp)|debug_barrier))\s*;?\s*(?:(?:#|//).*)?")
-_LOOP = re.compile(r"\b(?:for|while)\b")
 
 
 def block_barriers(scene: Scene) -> list[int]:
@@ -68,7 +65,7 @@ class BarrierPlaces:
         return [choice for choice in both if choice not in repeated]
 
     def _is_loop(self, choice: int) -> bool:
-        return bool(_LOOP.search(self._scene.line(choice)[1]))
+        return bool(LOOP.search(self._scene.line(choice)[1]))
 
     def _name(self, choice: int) -> str:
         return f"the {'loop' if self._is_loop(choice) else 'branch'} on line {self._scene.line(choice)[0]}"
@@ -115,7 +112,7 @@ class BarrierPlaces:
 
     def on_two_lines(self) -> Diagnosis:
         scene, first, last = self._scene, self._first, self._last
-        upper, lower = (NOUNS[scene.verb(pc)] for pc in (self._upper, self._lower))
+        upper, lower = (_NOUNS[scene.verb(pc)] for pc in (self._upper, self._lower))
         at_the_end = "as the last step of the loop that holds both lines"
         ran = (pc for pc in self._barriers if scene.execution.ops["executed"][pc])
         # With a barrier already on the way down from one line to the other, the way round the loop lacks one.

@@ -64,7 +64,7 @@ class AddressObserver(Observer):
         """If the launch gave no dynamic shared memory, or as many bytes as the kernel uses elements."""
         scene = self.scene
         op, given = scene.execution.ops[pc], scene.geometry.dynamic_shared_bytes
-        itemsize = int(op["width"] // max(1, op["count"]))
+        itemsize = scene.itemsize(pc)
         used = self._furthest_dynamic - int(scene.execution.regions["start"][scene.dynamic_region]) + int(op["width"])
         if not given:
             explanation = "This array takes its size from the launch, which gives it 0 bytes."
@@ -93,7 +93,7 @@ class AddressObserver(Observer):
             )
         element = scene.element(event["region"], offset, pc)
         if not 0 <= offset <= int(region["size"] - op["width"]):
-            itemsize, is_dynamic = int(op["width"] // max(1, op["count"])), event["region"] == scene.dynamic_region
+            itemsize, is_dynamic = scene.itemsize(pc), event["region"] == scene.dynamic_region
             cause = self._too_few_bytes(pc) if is_dynamic and offset >= 0 else None
             cause = cause or _wrapping(scene, offset // itemsize, int(region["size"]) // itemsize)
             size = "0" if offset < 0 else "this array's size, with <"

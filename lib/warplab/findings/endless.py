@@ -4,17 +4,17 @@ import re
 
 from warplab.findings.finding import Finding
 from warplab.findings.scene import Scene
+from warplab.findings.words import LOOP
 from warplab.gpu.standstill import Standstill
 
 _UPDATE = re.compile(r".*?(?:\bfor (\w+) in\b|(?:.*;\s*|^)(\w+)\s*(?:[-+*/%^|&]|//|<<|>>)?=(?!=)[^;]*;?[^;]*$)")
 _TEST = re.compile(r"(?:\bwhile\b|;)[\s(]*([A-Za-z_]\w*)\s*(?:[<>]|!=)")
-_LOOP = re.compile(r"\b(?:for|while)\b")
 
 
 def endless_loop(scene: Scene, standstill: Standstill, where: str) -> Finding:
     loop, exit_ = standstill.loop, standstill.exit
     near = [pc for pc in (*exit_.tests, *exit_.ops, *loop[::-1], loop.start - 1) if scene.own_line(pc)]
-    head = next((pc for pc in near if _LOOP.search(scene.line(pc)[1])), loop[-1])
+    head = next((pc for pc in near if LOOP.search(scene.line(pc)[1])), loop[-1])
     steps = [scene.step(head, f"{scene.thread(standstill.thread)} goes round")]
     name = next(iter(_TEST.findall(steps[0].source)), "")
     for pc in (*exit_.ops[::-1], head):

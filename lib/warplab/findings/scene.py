@@ -69,6 +69,11 @@ class Scene(SourceMap):
         access = self.execution.ops["flags"][pc] & (READS | WRITES)
         return "reads" if access == READS else "writes" if access == WRITES else "updates"
 
+    def itemsize(self, pc: int) -> int:
+        """Of the elements that an op accesses."""
+        op = self.execution.ops[pc]
+        return int(op["width"]) // max(1, int(op["count"]))
+
     def _known_array(self, region: int, offset: int, pc: int) -> tuple[ArrayInfo | None, int]:
         """The array that the student would say lies there, and the offset from its first element."""
         address = int(self.execution.regions["start"][region]) + offset
@@ -95,8 +100,7 @@ class Scene(SourceMap):
         else:
             symbol = next((name for name, at in self._variables.items() if addresses.region_of(at) == region), "")
         if array is None or not all(array.shape):  # dynamic shared memory has no shape of its own
-            op = execution.ops[pc]
-            itemsize = max(1, array.itemsize if array else int(op["width"]) // max(1, int(op["count"])))
+            itemsize = max(1, array.itemsize if array else self.itemsize(pc))
             name = array.name if array else demangle(plain_name(symbol))
             array = ArrayInfo("" if name.startswith("_cudapy") else name, (size // itemsize,), (itemsize,), itemsize)
         kind = _KINDS.get(space, "array" if array.name else "device array")

@@ -1,5 +1,10 @@
 """What things are called in each language."""
 
+import re
+
+LOOP = re.compile(r"\b(?:for|while)\b")
+UNCALLED_BARRIER = re.compile(r"\s*((?:\w+\.)*(?:_*sync(?:threads|warp)|debug_barrier))\s*;?\s*(?:(?:#|//).*)?")
+
 _ANY = {
     "widen": "work out the offset in 64 bits.",
     "carve": "declare one dynamic array, and give each part its own offset in it.",

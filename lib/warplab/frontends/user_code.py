@@ -8,8 +8,8 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from warplab.findings.barrier_places import UNCALLED_BARRIER
 from warplab.findings.finding import Step
+from warplab.findings.words import UNCALLED_BARRIER
 
 _LIBRARIES = (
     "jax",

@@ -43,7 +43,7 @@ def when_narrower_than(pixels: int, rules: str, body: str) -> str:
     return f'{style}<div style="container-type:inline-size;overflow-x:auto">{body}</div>'
 
 
-def _table(header: str, rows: Iterable[str], kind: str = "") -> str:
+def _table(header: str, rows: Iterable[str], kind: str) -> str:
     # JupyterLab stripes and centres tables, unless their own styles say otherwise.
     body = "".join(f'<tr style="background:none;border-top:1px solid #8883">{row}</tr>' for row in rows)
     style = "margin:0.4em 0 0;table-layout:auto;border-collapse:collapse;font-size:inherit;color:inherit"

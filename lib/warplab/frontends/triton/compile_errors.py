@@ -12,7 +12,7 @@ from triton.runtime.errors import OutOfResources
 from triton.runtime.jit import JITFunction
 
 from warplab.frontends.selection import current_device
-from warplab.frontends.triton.unfilled import place_of
+from warplab.frontends.triton.unfilled import places_in
 from warplab.frontends.user_code import calling_step, is_user_file, source_line
 from warplab.runtime.errors import Unfinished, show_briefly
 
@@ -155,7 +155,7 @@ def make_ttgir(make: Callable[..., Any], module: Any, metadata: Any, options: An
                 f"Triton cannot compile tl.dot of int8 blocks for a {current_device().title}. Convert both with "
                 '.to(tl.float16), which holds them exactly, or choose a newer device: warplab.use("a100").'
             )
-            place = place_of(dot[0], ir)
+            place = places_in(ir)(dot[0])
             error.args = (words + (f"\n  line {place[1]}  {source_line(*place)}" if place else ""),)
             show_briefly(error, str(error))
             raise

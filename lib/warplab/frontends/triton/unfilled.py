@@ -4,7 +4,7 @@ The hardware leaves zeros there, which suits a sum and hides the mistake. Only t
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from warplab.frontends.user_code import is_user_file
 from warplab.ptx.syntax import SourceLine
@@ -24,9 +24,10 @@ def _own_place(text: str, aliases: dict[str, str]) -> SourceLine | None:
     return None
 
 
-def place_of(line: str, ir: str) -> SourceLine | None:
-    """The user's line behind a line of the IR."""
-    return _own_place(line.rpartition(" loc(")[2], dict(_ALIAS.findall(ir)))
+def places_in(ir: str) -> Callable[[str], SourceLine | None]:
+    """From a line of the IR to the user's line behind it."""
+    aliases = dict(_ALIAS.findall(ir))
+    return lambda line: _own_place(line.rpartition(" loc(")[2], aliases)
 
 
 def _flows(lines: list[str]) -> Iterator[tuple[int, int]]:
@@ -55,9 +56,9 @@ def _flows(lines: list[str]) -> Iterator[tuple[int, int]]:
 
 def unfilled_loads(ir: str) -> list[tuple[SourceLine, SourceLine]]:
     """Each load's line, with that of the first reduction that it feeds."""
-    lines, found = ir.split("\n"), dict[SourceLine, SourceLine]()
+    lines, place_of, found = ir.split("\n"), places_in(ir), dict[SourceLine, SourceLine]()
     for positions in _flows(lines):
-        load, reduction = (place_of(lines[at], ir) for at in positions)
+        load, reduction = (place_of(lines[at]) for at in positions)
         if load and reduction:
             found.setdefault(load, reduction)
     return sorted(found.items())[:_MOST]
