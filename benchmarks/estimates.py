@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 import warplab
-from warplab.exercises.references import run_reference
+from warplab.exercises.plans.references import run_reference
 from warplab.kernels import gemm, softmax
 
 Shapes = list[tuple[int, int]]

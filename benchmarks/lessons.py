@@ -21,10 +21,10 @@ from nbclient import NotebookClient
 from nbclient.exceptions import CellExecutionError
 
 from warplab.exercises.catalog import EXERCISES
-from warplab.exercises.lessons import LessonError, lesson_named
-from warplab.frontends.user_code import without_colour
-from warplab_grader.master_copy import master_notebook
-from warplab_grader.notebooks import student_notebook
+from warplab.lessons import LessonError, lesson_named
+from warplab.runtime.user_code import without_colour
+from warplab_grader.release.master_copy import master_notebook
+from warplab_grader.release.notebooks import student_notebook
 
 LIMITS = 60, 5, 20  # in seconds: a lesson, a check, and a check with a speed mark
 LATER_LIMITS = 90, 10, 25  # from module 3 on, the compilers start anew for most shapes

@@ -1,7 +1,7 @@
 """Each reference ladder: every rung's modelled time, its gain over the rung before, and its bound."""
 
-from warplab.exercises.ladders import families, timed_arrays, timed_exercise
-from warplab.exercises.references import run_reference
+from warplab.exercises.course.ladders import families, timed_arrays, timed_exercise
+from warplab.exercises.plans.references import run_reference
 
 
 def main() -> None:

@@ -21,7 +21,7 @@ from pathlib import Path
 import nbformat
 import psutil
 
-from warplab_grader.course import Course
+from warplab_grader.course.folder import Course
 
 ASSIGNMENT = "02_tiling-05_gemm"
 EXAMPLES = Path(__file__).parents[1] / "examples" / "sample_class"

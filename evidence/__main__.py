@@ -35,7 +35,7 @@ def _arguments() -> argparse.Namespace:
 
 
 def _about() -> dict[str, str]:
-    from warplab.exercises.verdict import versions
+    from warplab.exercises.judging.verdict import versions
     from warplab.extras import installed_versions
 
     commit = subprocess.run("git rev-parse --short HEAD", shell=True, cwd=kit.ROOT, capture_output=True, text=True)
@@ -46,7 +46,7 @@ def _about() -> dict[str, str]:
 def _gather(given: argparse.Namespace) -> bool:
     """Whether every item has its row."""
     from evidence import files, gathering
-    from warplab.runtime.real.card import required_card
+    from warplab.driver.real.card import required_card
 
     card, end, is_whole = required_card(), time.monotonic() + 60 * given.minutes, True
     usual = files.GPUS / files.folder_name(card)
@@ -77,8 +77,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory(prefix="warplab-evidence-") as scratch:
         kit.set_up(Path(scratch))
         from evidence import gpu_turns
+        from warplab.driver.real.calls import CannotRun
         from warplab.platforms import why_not_here
-        from warplab.runtime.real.calls import CannotRun
 
         if reason := why_not_here():
             sys.exit(reason)

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from evidence.kit import ROOT
-from warplab.runtime.real.card import Card
+from warplab.driver.real.card import Card
 
 VERSION = 1
 GPUS = ROOT / "evidence/gpus"

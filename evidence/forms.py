@@ -19,9 +19,9 @@ from warplab.gpu.codegen.operation import Operation, Slot
 from warplab.gpu.loading import program  # noqa: F401 (registers every instruction)
 from warplab.gpu.loading.registry import DEFINITIONS, Definition, no_forms
 from warplab.perf.resources import find_ptxas
-from warplab.ptx.errors import PtxError
-from warplab.ptx.types import TYPES, Type
-from warplab.ptx.versions import lowered_as_asked
+from warplab.ptx_reader.errors import PtxError
+from warplab.ptx_reader.types import TYPES, Type
+from warplab.ptx_reader.versions import lowered_as_asked
 
 _MOST_OPERANDS, _MOST_MODIFIERS = 4, 4
 _FEW_CHOICES = 3  # one of so few may change the operands, as .wide does; a comparison does not

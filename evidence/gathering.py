@@ -12,8 +12,8 @@ from pathlib import Path
 
 from evidence import files, gpu_turns
 from evidence.files import Evidence, Row
-from warplab.runtime.real.apart import Apart
-from warplab.runtime.real.calls import CannotRun, ContextLost, Hung
+from warplab.driver.real.apart import Apart
+from warplab.driver.real.calls import CannotRun, ContextLost, Hung
 
 _MOST_WORKERS = 8  # compute-sanitizer has ten ports
 _SAVING_SECONDS = 60

@@ -14,12 +14,12 @@ from pathlib import Path
 import numpy as np
 from cuda import pathfinder
 
-from warplab.exercises import bench
-from warplab.exercises.bench import Job
-from warplab.runtime.real import calls
-from warplab.runtime.real.building import machine_code
-from warplab.runtime.real.card import required_card
-from warplab.runtime.real.gpu import WARM_UPS, real_gpu
+from warplab.driver.real import calls
+from warplab.driver.real.building import machine_code
+from warplab.driver.real.card import required_card
+from warplab.driver.real.gpu import WARM_UPS, real_gpu
+from warplab.exercises.plans import bench
+from warplab.exercises.plans.bench import Job
 
 # The environment takes these to the workers.
 SCRATCH, RUNS = "EVIDENCE_SCRATCH", "EVIDENCE_RUNS"

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from warplab.exercises import plan
-from warplab.exercises.bench import Job
+from warplab.exercises.plans import plan
+from warplab.exercises.plans.bench import Job
 from warplab.gpu.launch import Code, Geometry
-from warplab.ptx.types import TYPES, Type
+from warplab.ptx_reader.types import TYPES, Type
 
 CELL_BYTES = 16  # every value has this much room
 _SLOT = re.compile(r"([<>]|&(\w+):)(\w+)")

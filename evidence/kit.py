@@ -10,7 +10,7 @@ from pathlib import Path
 ROOT = Path(__file__).parents[1]
 CARRIED = ROOT / "evidence/carried"
 WHEELS, PLANS = CARRIED / "wheels", CARRIED / "plans"
-_PACKAGES = ("msgspec", "jupytext")  # all that a usual GPU machine lacks
+_PACKAGES = ("msgspec", "jupytext", "wrapt")  # all that a usual GPU machine may lack
 _PLATFORMS = ("manylinux2014_x86_64", "manylinux_2_28_x86_64")
 _FOLDERS = ("", "lib", "autograder", "tests", "benchmarks")
 

@@ -8,7 +8,7 @@ import random
 import numpy as np
 
 from evidence.harness import CELL_BYTES, Slot
-from warplab.ptx.types import Type
+from warplab.ptx_reader.types import Type
 
 ROWS = 640
 _EDGE_ROWS, _UNIFORM_WARPS = 484, 2  # a vote or a match needs warps whose lanes agree

@@ -5,10 +5,10 @@ import signal
 import sys
 from pathlib import Path
 
-from warplab.exercises.bench import run_once
-from warplab.runtime.real.building import machine_code
-from warplab.runtime.real.calls import CannotRun
-from warplab.runtime.real.gpu import real_gpu
+from warplab.driver.real.building import machine_code
+from warplab.driver.real.calls import CannotRun
+from warplab.driver.real.gpu import real_gpu
+from warplab.exercises.plans.bench import run_once
 
 FINISHED, HUNG = "finished", "hung"
 
@@ -18,7 +18,7 @@ def main(folder: Path, seconds: int) -> None:
     try:
         gpu, jobs = real_gpu(), pickle.loads((folder / "jobs").read_bytes())
         for code in (code for job in jobs for code in job.codes):
-            machine_code(code.ptx, gpu.device.target, code.max_registers)
+            machine_code(code.ptx, gpu.card.target, code.max_registers)
         ending.write_text(HUNG)
         signal.alarm(seconds)  # under a tool, even a launch may wait for the kernel
         for job in jobs:

@@ -11,11 +11,11 @@ from numba import cuda
 from evidence import microbenchmarks
 from ladders import rows, running
 from ladders.cases import Array
-from warplab.exercises.bench import Job
-from warplab.exercises.ladders import families, timed_arrays, timed_exercise
-from warplab.exercises.recording import StandIn, recording
+from warplab.driver.real.card import Card
+from warplab.exercises.course.ladders import families, timed_arrays, timed_exercise
+from warplab.exercises.plans.bench import Job
+from warplab.exercises.plans.recording import StandIn, recording
 from warplab.gpu.devices import Device, device_named
-from warplab.runtime.real.card import Card
 
 Maker = Callable[[Device], Job]
 

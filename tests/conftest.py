@@ -2,8 +2,8 @@ import pytest
 
 import on_hardware
 import warplab
-from warplab.runtime.real.card import usable_card
-from warplab.runtime.virtual import VirtualGpu
+from warplab.driver.real.card import usable_card
+from warplab.driver.virtual.machine import VirtualMachine
 
 LONGEST = ("test_colab", "test_numba_suite", "test_installs", "test_exercises", "test_lessons", "test_every_lesson")
 LONGEST += ("test_a_class", "test_gathering", "test_natively", "test_grading")
@@ -18,7 +18,7 @@ def pytest_configure(config):
     if config.getoption("--hardware"):
         if not usable_card():
             raise pytest.UsageError("--hardware needs an NVIDIA GPU that works: see `warplab doctor`")
-        VirtualGpu.run = on_hardware.run_on_both
+        VirtualMachine.run = on_hardware.run_on_both
 
 
 def pytest_collection_modifyitems(config, items):

@@ -4,14 +4,14 @@ import re
 
 import numpy as np
 
-from warplab.exercises import measuring, plan
-from warplab.exercises.bench import Job, run_once
+from warplab.driver.real.card import usable_card
+from warplab.driver.virtual.machine import VirtualMachine
+from warplab.exercises.plans import measuring, plan
+from warplab.exercises.plans.bench import Job, run_once
 from warplab.gpu.launch import Pointer
-from warplab.runtime.real.card import usable_card
-from warplab.runtime.virtual import VirtualGpu
 
 _NOT_REPEATABLE = re.compile(r"\batom\.|%clock|%globaltimer|activemask|vprintf")  # they depend on an order or a clock
-_run = VirtualGpu.run
+_run = VirtualMachine.run
 
 
 def job_of(virtual, launch):
@@ -40,11 +40,11 @@ def _agree(ours, theirs):
     return any(measuring.are_alike(ours.view(dtype), theirs.view(dtype)) for dtype in views)
 
 
-def run_on_both(virtual, launch):
+def run_on_both(virtual, launch, *rest):
     if not virtual.checks or virtual.estimate:
-        return _run(virtual, launch)
+        return _run(virtual, launch, *rest)
     job, starts = job_of(virtual, launch)
-    report = _run(virtual, launch)
+    report = _run(virtual, launch, *rest)
     pointers = [item for item in launch.arguments if isinstance(item, Pointer)]
     is_plain = all(item.array for item in pointers) and not any(map(_NOT_REPEATABLE.search, launch.code.ptx))
     has_state = report.analysis.assembly.program.variables or any(
@@ -52,6 +52,6 @@ def run_on_both(virtual, launch):
     )  # memory that is not among its arguments
     if not report.findings and is_plain and not has_state and virtual.device.target <= usable_card().target:
         for start, theirs in zip(starts, measuring.apart.call(measuring.SECONDS_ALLOWED, run_once, job), strict=True):
-            ours = virtual.read(start, theirs.size)
+            ours = virtual.memory.read(start, theirs.size)
             assert _agree(ours, theirs), f"{launch.code.name} gives other results on the real GPU"
     return report

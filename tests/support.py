@@ -10,7 +10,7 @@ import numpy as np
 from numba import cuda
 
 import warplab
-from warplab.frontends.numba.session import attached_backend
+from warplab.driver.current import attached_driver
 
 ROOT = Path(__file__).parents[1]
 TILED = (ROOT / "examples/sample_class/tiled.py").read_text()
@@ -23,7 +23,7 @@ PTX_HEADER = ".version 8.4\n.target sm_75\n.address_size 64\n"
 @contextlib.contextmanager
 def reports():
     """Collects the report of each launch, in place of raising."""
-    gpu, collected = attached_backend(), []
+    gpu, collected = attached_driver().backend, []
     previous, gpu.listener = gpu.listener, collected.append
     try:
         yield collected

@@ -15,18 +15,19 @@ from typer.testing import CliRunner
 from environments import stranger
 from grading.classes import ASSIGNMENT, FULL_MARKS, NOTEBOOK, grade, hand_in, new_course
 from support import ROOT
+from warplab import lessons as lesson_files
 from warplab.cli import app
-from warplab.exercises import lessons as lesson_files
-from warplab.exercises.lessons import lesson_named, lessons
-from warplab_grader import colab
-from warplab_grader.colab import Address
-from warplab_grader.course import Course
-from warplab_grader.notebooks import student_notebook
+from warplab.lessons import lesson_named, lessons
+from warplab_grader.course.folder import Course
+from warplab_grader.release import colab
+from warplab_grader.release.colab import Address
+from warplab_grader.release.notebooks import student_notebook
 
 # As of October 2026, less torch, which no lesson here imports. The CPU runtime has no compilers.
 BOTH = (
     *("numpy==2.1.3", "numba==0.61.2", "pandas==2.2.3", "matplotlib==3.10.0", "rich==13.9.4", "jupytext==1.19.5"),
     *("ipython==7.34.0", "ipykernel==6.17.1", "ipywidgets==7.7.1", "anywidget==0.9.21", "nbclient==0.10.4"),
+    "wrapt==2.5.1",
 )
 # The GPU runtime that users can pin as 2026.07, from googlecolab/backend-info.
 JULY = (

@@ -13,7 +13,7 @@ import warplab
 from support import NAIVE, RACY, ROOT, warplab_command
 from warplab.cli import app, main
 from warplab.exercises.catalog import EXERCISES
-from warplab.exercises.workspace import fill_workspace
+from warplab.exercises.course.workspace import fill_workspace
 from warplab.gpu.core.native import cache_directory
 from warplab.runtime import forecast
 from warplab_grader.script import judge_script

@@ -16,9 +16,9 @@ import warplab
 from grading.classes import hand_in, rows_of, zipped
 from support import ROOT, TILED, commands_in
 from warplab.cli import app
-from warplab.exercises.lessons import lessons
-from warplab.runtime.real.card import usable_card
-from warplab_grader.course import Course
+from warplab.driver.real.card import usable_card
+from warplab.lessons import lessons
+from warplab_grader.course.folder import Course
 
 PAGES = {path.name: path for path in (ROOT / "README.md", *ROOT.glob("docs/*.md"))}
 NOT_RUN = {

@@ -11,7 +11,7 @@ from support import ROOT, commands_in
 from warplab import authoring, kernels, mat
 from warplab.cli import app
 from warplab.exercises.catalog import EXERCISES
-from warplab.exercises.exercise import KernelExercise
+from warplab.exercises.spec.exercise import KernelExercise
 from warplab.frontends import modules
 from warplab.frontends.mlir.functions import Function
 from warplab.views.comparing import Comparison

@@ -12,10 +12,10 @@ from nbclient import NotebookClient
 
 import warplab
 from warplab.exercises.catalog import EXERCISES
-from warplab.exercises.exercise import FunctionExercise, KernelExercise
-from warplab.exercises.lessons import index, lesson_named, lessons
-from warplab_grader.master_copy import master_notebook
-from warplab_grader.notebooks import student_text
+from warplab.exercises.spec.exercise import FunctionExercise, KernelExercise
+from warplab.lessons import index, lesson_named, lessons
+from warplab_grader.release.master_copy import master_notebook
+from warplab_grader.release.notebooks import student_text
 
 RUN_BY_DEFAULT = (
     "01_execution_model/01_first_kernel",
@@ -173,7 +173,7 @@ def test_it_imports_only_what_a_student_would(lesson):
     ],
 )
 def test_the_payload_that_it_shows_is_the_one_that_the_check_gives(lesson, exercise, sizes):
-    """A lesson cannot import it, since the sandbox hides the catalog."""
+    """The catalog takes it from the lesson's source, and this from the cell as a notebook runs it."""
     texts = [cell.text for cell in cells_of(lesson_named(lesson)) if cell.is_code]
     if exercise == "fusing_schedule":
         (shown,) = (warplab.mlir(text.partition("\n")[2]) for text in texts if text.startswith("%%mlir softmax"))

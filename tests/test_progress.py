@@ -11,9 +11,9 @@ import IPython
 import pytest
 
 import warplab
-from warplab.exercises import progress as stored
 from warplab.exercises.catalog import EXERCISES
-from warplab.exercises.lessons import lessons
+from warplab.exercises.course import progress as stored
+from warplab.lessons import lessons
 from warplab.views import progress as shown
 
 LESSON = "01_execution_model/01_first_kernel"
@@ -77,7 +77,7 @@ def test_a_read_only_folder_costs_no_verdict(file, monkeypatch):
 
 def test_two_notebooks_saving_at_once_lose_nothing(file):
     code = """import sys
-from warplab.exercises.progress import Mark, save
+from warplab.exercises.course.progress import Mark, save
 print(flush=True)
 input()
 for number in range(100):

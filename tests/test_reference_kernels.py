@@ -8,17 +8,18 @@ import pytest
 from numba import cuda
 
 from warplab.exercises.catalog import EXERCISES
-from warplab.exercises.judge import judge
-from warplab.exercises.ladders import families, timed_arrays, timed_exercise
-from warplab.exercises.recording import record_cases
-from warplab.exercises.references import run_reference
-from warplab.kernels import attention, elementwise, gemm, scan, transpose
+from warplab.exercises.course.ladders import families, timed_arrays, timed_exercise
+from warplab.exercises.judging.judge import judge
+from warplab.exercises.plans.recording import record_cases
+from warplab.exercises.plans.references import run_reference
+from warplab.kernels import all_reduce, attention, elementwise, gemm, pipeline, scan, transpose
 from warplab.views.verdicts import as_text
 
 FAMILIES = dict(families())
 RUNGS = [(timed_exercise(name), rung) for name, family in FAMILIES.items() for rung in family.LADDER]
-ALONE = (elementwise.to_fahrenheit, elementwise.neighbour_differences)
+ALONE = (elementwise.to_fahrenheit, elementwise.neighbour_differences, pipeline.softened, pipeline.emphasised)
 LAUNCHERS = [*RUNGS, *((EXERCISES[launcher.__name__], launcher) for launcher in ALONE)]
+LAUNCHERS += [(EXERCISES["all_reduce"], launcher) for launcher in (all_reduce.through_one, all_reduce.ring)]
 
 
 @pytest.mark.parametrize(

@@ -15,22 +15,22 @@ import nbformat
 from nbgrader import utils
 from nbgrader.api import Gradebook
 
-from warplab.exercises.verdict import versions
-from warplab_grader import store
-from warplab_grader.archives import folder_entries
-from warplab_grader.assignment import Assignment
-from warplab_grader.downloads import Handin
-from warplab_grader.feedback import feedback_page, verdict_of
-from warplab_grader.gradebook import adopt_earlier_marks, save_marks, save_status, withdraw_marks
-from warplab_grader.handins import BOOKKEEPING, TIMESTAMP, read_files
-from warplab_grader.lateness import earliest_late_time
-from warplab_grader.marking import Marker
-from warplab_grader.names import give_names
-from warplab_grader.reading import Missing, Unreadable
-from warplab_grader.report import ClassReport
-from warplab_grader.results import GRADED, GRADER_FAILURE, MISSING, NEEDS_REVIEW, UNREADABLE, Result
-from warplab_grader.standing import graded_students, is_outdated, result_of
-from warplab_grader.workers import Workers
+from warplab.exercises.judging.verdict import versions
+from warplab_grader.course import store
+from warplab_grader.course.lateness import earliest_late_time
+from warplab_grader.course.names import give_names
+from warplab_grader.intake.archives import folder_entries
+from warplab_grader.intake.downloads import Handin
+from warplab_grader.intake.handins import BOOKKEEPING, TIMESTAMP, read_files
+from warplab_grader.intake.reading import Missing, Unreadable
+from warplab_grader.marking.assignment import Assignment
+from warplab_grader.marking.gradebook import adopt_earlier_marks, save_marks, save_status, withdraw_marks
+from warplab_grader.marking.marker import Marker
+from warplab_grader.marking.results import GRADED, GRADER_FAILURE, MISSING, NEEDS_REVIEW, UNREADABLE, Result
+from warplab_grader.marking.standing import graded_students, is_outdated, result_of
+from warplab_grader.marking.workers import Workers
+from warplab_grader.reports.feedback import feedback_page, verdict_of
+from warplab_grader.reports.report import ClassReport
 
 
 @dataclass

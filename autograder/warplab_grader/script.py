@@ -5,15 +5,14 @@ import importlib.util
 import sys
 from pathlib import Path
 
-from warplab.exercises.exercise import Exercise
-from warplab.exercises.judge import Hardware, judge
-from warplab.exercises.verdict import Verdict
-from warplab.runtime.real.card import usable_card
-from warplab_grader import STEP_SECONDS
-from warplab_grader.running.protocol import Script, Step
+from warplab.driver.real.card import usable_card
+from warplab.exercises.judging.judge import Hardware, judge
+from warplab.exercises.judging.verdict import Verdict
+from warplab.exercises.spec.exercise import Exercise
+from warplab_grader.course.settings import SETTINGS_FILE
+from warplab_grader.running.protocol import STEP_SECONDS, Script, Step
 from warplab_grader.running.supervisor import outline_of, run_script
 from warplab_grader.sandbox.process import Policy
-from warplab_grader.settings import SETTINGS_FILE
 
 
 def judge_script(exercise: Exercise, file: Path, seconds: float = STEP_SECONDS, confined: bool = True) -> Verdict:

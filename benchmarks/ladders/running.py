@@ -9,7 +9,7 @@ import warplab
 from ladders.cases import CASES, Array, Case
 from ladders.rows import FOLDER, Subject
 from warplab.frontends.modules import Module
-from warplab.frontends.selection import virtual_gpu
+from warplab.frontends.selection import use_virtual_gpus
 from warplab.gpu.devices import Device
 from warplab.runtime.errors import KernelError
 from warplab.runtime.report import LaunchReport
@@ -31,7 +31,7 @@ def launch(subject: Subject, device: Device, arguments: list[Any]) -> None:
 
 def report_of(subject: Subject, device: Device, estimate: bool = True) -> LaunchReport:
     """Runs on arrays that were never filled, and so hold zeros. Only the histogram's time depends on its input."""
-    gpu, reports = virtual_gpu(device, checks=False), list[LaunchReport]()
+    gpu, reports = use_virtual_gpus(device, checks=False), list[LaunchReport]()
     before = gpu.listener, gpu.estimate
     gpu.listener, gpu.estimate = reports.append, estimate
     try:

@@ -7,9 +7,9 @@ from evidence import gpu_turns
 from evidence.files import Row
 from evidence.replay import FINISHED
 from evidence.subjects import built_for, subjects
-from warplab.exercises import plan
+from warplab.driver.real.card import required_card
+from warplab.exercises.plans import plan
 from warplab.frontends.selection import use
-from warplab.runtime.real.card import required_card
 
 _SECONDS = 120
 _OPERATIONS = {"load": "ld", "store": "st"}

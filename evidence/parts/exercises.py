@@ -10,18 +10,18 @@ from evidence import gpu_turns
 from evidence.files import Row
 from evidence.kit import PLANS
 from exercises.answers import answer_from
-from warplab.exercises import plan
-from warplab.exercises.answers import record_answer
-from warplab.exercises.bench import Job
-from warplab.exercises.cases import arguments, right_results, split
+from warplab.driver.real.card import required_card
 from warplab.exercises.catalog import EXERCISES
-from warplab.exercises.exercise import IrExercise, KernelExercise
-from warplab.exercises.lessons import lesson_named
-from warplab.exercises.results import launches_of, modules_in
+from warplab.exercises.judging.cases import arguments, right_results, split
+from warplab.exercises.judging.results import launches_of, modules_in
+from warplab.exercises.plans import plan
+from warplab.exercises.plans.answers import record_answer
+from warplab.exercises.plans.bench import Job
+from warplab.exercises.spec.exercise import IrExercise, KernelExercise
 from warplab.extras import needed_by
 from warplab.frontends.selection import use
 from warplab.gpu.devices import device_named
-from warplab.runtime.real.card import required_card
+from warplab.lessons import lesson_named
 
 _USUAL = {"triton", "torch"}  # on a machine with a GPU
 _KERNELS = {name: item for name, item in EXERCISES.items() if isinstance(item, KernelExercise) and item.lesson}

@@ -6,9 +6,9 @@ import numpy as np
 
 from evidence import forms, gpu_turns, harness, operands
 from evidence.files import Row
-from warplab.exercises.bench import Job
+from warplab.driver.real.card import required_card
+from warplab.exercises.plans.bench import Job
 from warplab.gpu.loading.program import NEWEST_TARGET
-from warplab.runtime.real.card import required_card
 
 _FORMS_PER_KERNEL = 64
 _SLOWEST = ("cvt", "set")

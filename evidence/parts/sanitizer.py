@@ -9,12 +9,12 @@ from evidence import gpu_turns
 from evidence.files import Row
 from evidence.kit import ROOT
 from on_hardware import job_of
-from warplab.exercises.bench import Job
+from warplab.driver.real.card import required_card
+from warplab.driver.virtual.machine import VirtualMachine
+from warplab.exercises.plans.bench import Job
 from warplab.findings.finding import Finding
 from warplab.frontends.patching import patched
 from warplab.frontends.selection import use
-from warplab.runtime.real.card import required_card
-from warplab.runtime.virtual import VirtualGpu
 
 _TOOLS = {
     "memcheck": ["--padding=256", "--report-api-errors=no"],
@@ -47,15 +47,15 @@ def findings_of(item: str) -> list[Finding]:
 
 def _jobs(item: str) -> tuple[list[Job], int]:
     """Its launches, each with memory as it found it, and the newest target among them."""
-    jobs, targets, run = [], [0], VirtualGpu.run
+    jobs, targets, run = [], [0], VirtualMachine.run
 
-    def note_and_run(gpu: VirtualGpu, launch: Any) -> Any:
+    def note_and_run(gpu: VirtualMachine, launch: Any, *rest: Any) -> Any:
         if not gpu.estimate:
             jobs.append(dataclasses.replace(job_of(gpu, launch)[0], unset_byte=None))
             targets.append(gpu.device.target)
-        return run(gpu, launch)
+        return run(gpu, launch, *rest)
 
-    with patched([(VirtualGpu, "run", note_and_run)]):
+    with patched([(VirtualMachine, "run", note_and_run)]):
         findings_of(item)
     return jobs, max(targets)
 

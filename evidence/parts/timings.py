@@ -4,9 +4,9 @@ from evidence import gpu_turns
 from evidence.files import Row
 from evidence.microbenchmarks import BENCHMARKS
 from evidence.subjects import built_for, subjects
-from warplab.exercises.ladders import timed_results_test
+from warplab.driver.real.card import required_card
+from warplab.exercises.course.ladders import timed_results_test
 from warplab.frontends.selection import use
-from warplab.runtime.real.card import required_card
 
 
 def items() -> list[str]:

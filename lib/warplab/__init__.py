@@ -22,10 +22,6 @@ _HOMES = {
 }
 __all__ = list(_HOMES)
 
-# `warplab.ptx` is a function. Importing the subpackage now keeps a later import from taking that name.
-importlib.import_module("warplab.ptx")
-del globals()["ptx"]
-
 
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from warplab.exercises import tolerances
-from warplab.exercises.outputs import prefix, unordered
-from warplab.exercises.private import Exercise
+from warplab.exercises.course.private import Exercise
+from warplab.exercises.spec import tolerances
+from warplab.exercises.spec.outputs import prefix, unordered
 
 __all__ = ["Exercise", "prefix", "summed", "unordered"]
 

@@ -7,11 +7,11 @@ import warplab
 from support import PTX_HEADER, ptx_kernel
 from warplab.gpu.loading.program import load_program
 from warplab.perf.resources import run_assembler
-from warplab.ptx.errors import PtxError
-from warplab.ptx.expressions import read_number
-from warplab.ptx.literals import literal_bits
-from warplab.ptx.tokens import Tokens
-from warplab.ptx.types import TYPES
+from warplab.ptx_reader.errors import PtxError
+from warplab.ptx_reader.expressions import read_number
+from warplab.ptx_reader.literals import literal_bits
+from warplab.ptx_reader.tokens import Tokens
+from warplab.ptx_reader.types import TYPES
 
 INTEGERS = """
     1 < 2; -1 < 1; -1 < 1U; 2 <= 1; 3 >= 3; 2 > 1 > 0; 1 == 1 != 0; 1 + 2 * 3 - 4; (1 + 2) * 3; 7 - 2 - 1; - -3; +4

@@ -14,7 +14,7 @@ from warplab.gpu.launch import Geometry
 from warplab.gpu.loading.program import load_program
 from warplab.gpu.memory import Memory
 from warplab.gpu.variables import Variables
-from warplab.ptx.errors import PtxError
+from warplab.ptx_reader.errors import PtxError
 
 SAMPLE = f"""{PTX_HEADER}
 .const .align 4 .u32 table[2][2] = {{{{1, 2}}, {{3, 4}}}};

@@ -8,7 +8,7 @@ from numba import cuda
 
 import warplab
 from support import PTX_HEADER, ptx_kernel
-from warplab.ptx.errors import PtxError, UnsupportedPtx
+from warplab.ptx_reader.errors import PtxError, UnsupportedPtx
 from warplab.runtime.errors import KernelError
 
 

@@ -6,9 +6,9 @@ import re
 import symtable
 from dataclasses import dataclass
 
-from warplab.exercises.lessons import lesson_named
+from warplab.lessons import lesson_named
 from warplab.views.magics import run_cuda_cell, run_mlir_cell
-from warplab_grader.master_copy import master_notebook
+from warplab_grader.release.master_copy import master_notebook
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ def solution_cells(exercise):
 
 
 def blank_cells(exercise):
-    from warplab_grader.notebooks import student_notebook  # needs nbgrader, which a machine with a GPU may lack
+    from warplab_grader.release.notebooks import student_notebook  # needs nbgrader, which a machine with a GPU may lack
 
     return _answer_cells(exercise, student_notebook)
 

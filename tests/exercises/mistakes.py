@@ -3,6 +3,30 @@
 VECTORIZED_FILL = "transform.structured.vectorize %own_fill : !op"
 
 MISTAKES = {
+    "softened": [
+        ("    cuda.synchronize()", "    pass", "wait for it before your function returns"),
+        ("    cuda.synchronize()", "    stream.synchronize()", "Race between the host and the GPU"),
+        ("256, stream]", "256, cuda.stream()]", "Race between streams"),
+        ("256, stream]", "256]", "Does one piece travel in"),
+        ("+ 7) // 8", "+ 1) // 2", '"silver"'),
+        ("+ 7) // 8", "+ 127) // 128", "Busiest: the SMs"),
+        ("(samples[piece],", "(samples[piece].copy(),", "on the host, where it has no values"),
+        ("result[piece].copy_to_host(out[piece],", "out[piece] = result[piece].copy_to_host(", "copy straight into"),
+        ("range(0, out.size,", "range(1, out.size,", "Nothing was written"),
+    ],
+    "emphasised": [
+        ("arrived.wait(stream)", "pass", "Race between streams on array `samples`"),
+        ("arrived.wait(stream)", "cuda.synchronize()", "wait only once"),
+        ("    cuda.synchronize()", "    stream.synchronize()", "Race between the host and the GPU"),
+    ],
+    "all_reduce": [
+        ("sent[gpu - 1].wait(streams[gpu])", "pass", "Race between GPUs"),
+        ("sent[gpu - 1].wait", "sent[gpu].wait", "Race between GPUs"),
+        ("range(6)", "range(5)", "is wrong"),
+        ("(inboxes[gpu][piece],", "(sums[gpu - 1][piece],", "is on GPU 3"),
+        ("(sums[gpu][piece], stream=streams[gpu])", "(sums[gpu][piece])", "holds up both"),
+        ("if i < total.size", "if True", "Out of bounds"),
+    ],
     "ir_dot": [("addf %so_far,", "addf %zero,", "is wrong"), ("= %c0 to", "= %c1 to", "is wrong")],
     "ir_peak": [
         ("memref.load %x[%c0] : memref<?xf32>", "arith.constant 0.0 : f32", "is wrong"),

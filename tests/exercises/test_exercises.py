@@ -10,10 +10,10 @@ import pytest
 from exercises.answers import answer_from, blank_cells, solution_cells
 from exercises.mistakes import MISTAKES
 from exercises.mutants import chosen_mutants, every_mutant
-from warplab.exercises import judge as judging
-from warplab.exercises.answers import record_answer
 from warplab.exercises.catalog import EXERCISES
-from warplab.exercises.exercise import ChoiceExercise, FunctionExercise, KernelExercise, NumberExercise
+from warplab.exercises.judging import judge as judging
+from warplab.exercises.plans.answers import record_answer
+from warplab.exercises.spec.exercise import ChoiceExercise, FunctionExercise, KernelExercise, NumberExercise
 from warplab.views.verdicts import as_text
 
 ALLOWED = Path(__file__).with_name("allowed")

@@ -6,12 +6,12 @@ import pytest
 
 from exercises import answers
 from exercises.mutants import KINDS, every_mutant
-from warplab.exercises import lessons
-from warplab.exercises.answers import record_answer
+from warplab import lessons
 from warplab.exercises.catalog import EXERCISES
-from warplab.exercises.judge import judge
-from warplab_grader.master_copy import master_notebook
-from warplab_grader.notebooks import student_notebook
+from warplab.exercises.judging.judge import judge
+from warplab.exercises.plans.answers import record_answer
+from warplab_grader.release.master_copy import master_notebook
+from warplab_grader.release.notebooks import student_notebook
 
 SOURCE = """\
 # %%

@@ -16,6 +16,8 @@ from pathlib import Path
 
 from cuda.bindings import driver
 
+from warplab.driver.attributes import attributes_of
+from warplab.driver.errors import DriverError
 from warplab.gpu import devices
 from warplab.gpu.devices import DEVICES, GIB, KIB, STATIC_SHARED_LIMIT
 from warplab.gpu.launch import Code, Geometry, Launch
@@ -28,7 +30,19 @@ CARDS = DEVICES | {
     ),
     "rtx5090": replace(DEVICES["l4"], title="RTX 5090", capability=(12, 0), sm_count=170, memory_bytes=32 * GIB),
 }
-SIGNATURES = {}
+# The C parameters of the calls that go straight to warplab's driver. `api` explains the letters, and adds the rest.
+SIGNATURES = {
+    **dict.fromkeys(("cuMemFree", "cuMemHostUnregister", "cuStreamDestroy", "cuStreamSynchronize"), "q"),
+    **dict.fromkeys(("cuMemcpyHtoD", "cuMemcpyDtoH", "cuMemcpyDtoD"), "qqq"),
+    **dict.fromkeys(("cuMemcpyHtoDAsync", "cuMemcpyDtoHAsync", "cuMemcpyDtoDAsync"), "qqqq"),
+    **dict.fromkeys(("cuMemHostRegister", "cuStreamWaitEvent"), "qqi"),
+    "cuCtxSynchronize": "",
+    "cuEventRecord": "qq",
+    "cuMemGetInfo": "QQ",
+    "cuMemsetD8Async": "qiqq",
+    "cuStreamCreate": "Qi",
+}
+_BLOCKING = re.compile(r"\w+Synchronize|cuMemFree|cuMemcpy(HtoD|DtoH)")
 
 _NEED_NO_CONTEXT = re.compile("cuInit|cuDevice|cuDriver|cuCtx(Get|Set|Push)Current|cuGet|cuLibrary|cuKernel")
 _FAULTS = {"out_of_bounds": "ILLEGAL_ADDRESS", "misaligned": "MISALIGNED_ADDRESS", "trap": "LAUNCH_FAILED"}
@@ -36,6 +50,7 @@ _ENDLESS = ("deadlock", "runaway")
 _SAMPLED = re.compile(r"timed_")  # the microbenchmarks, whose results nobody reads
 _MOST_THREADS_RUN = 2**22
 _CONTEXT = 0xC0
+_handles = itertools.count(2**20)  # the collector may give one fake a handle of an earlier one
 
 
 class Refused(Exception):
@@ -85,18 +100,35 @@ class FakeDriver:
 
     def __init__(self, card, folder, version=13000):
         self.card, self.version, self.sources = CARDS[card], version, Sources(folder)
-        self.calls, self.refusals, self.modules, self.events, self.loaded = [], {}, {}, {}, []
+        self.calls, self.refusals, self.modules, self.events, self.loaded = [], {}, {}, set(), []
         self.fault, self.is_hung = None, False
-        self._contexts, self._handles, self._functions, self._shared = [0], itertools.count(256), {}, {}
+        self._contexts, self._functions, self._shared = [0], {}, {}
 
     @functools.cached_property
     def gpu(self):
-        from warplab.runtime.virtual import VirtualGpu
+        """These are slow to import, and many processes only ask what card there is."""
+        from warplab.driver.virtual.machine import VirtualMachine
 
-        halved = {name: getattr(self.card, name) / 2 for name in ("clock_hz", "dram_bytes_per_second")}
+        rates = ("clock_hz", "dram_bytes_per_second", "host_bytes_per_second")
+        halved = {name: getattr(self.card, name) / 2 for name in rates}
         capability = min(self.card.capability, (8, 9))
         device = replace(self.card, launch_seconds=2 * self.card.launch_seconds, capability=capability, **halved)
-        return VirtualGpu(device, checks=False, listener=self._note_faults)
+        machine = VirtualMachine(device, checks=False)
+        machine.listener = self._note_faults
+        return machine
+
+    @functools.cached_property
+    def driver(self):
+        from warplab.driver.calls import Driver
+
+        return Driver(self.gpu)
+
+    def _forward(self, name, *arguments):
+        from warplab.driver.cuda_names import CALLS, LIFETIMES
+
+        if _BLOCKING.fullmatch(name):
+            self._wait()
+        return (CALLS | LIFETIMES)[name](self.driver, *arguments)
 
     def _note_faults(self, report):
         kinds = [finding.kind for finding in report.errors]
@@ -111,7 +143,9 @@ class FakeDriver:
                 raise Refused(self.fault or "INVALID_CONTEXT")
             if name in self.refusals:
                 raise Refused(self.refusals[name])
-            result = getattr(self, name)(*arguments)
+            result = getattr(self, name, functools.partial(self._forward, name))(*arguments)
+        except DriverError as error:
+            return (getattr(driver.CUresult, error.status),)
         except Refused as error:
             return (getattr(driver.CUresult, f"CUDA_ERROR_{error}"),)
         return driver.CUresult.CUDA_SUCCESS, *(() if result is None else result if type(result) is tuple else [result])
@@ -161,22 +195,8 @@ class FakeDriver:
 
     @api("Iii")
     def cuDeviceGetAttribute(self, attribute, device):
-        card = self.card
-        return {
-            "COMPUTE_CAPABILITY_MAJOR": card.capability[0],
-            "COMPUTE_CAPABILITY_MINOR": card.capability[1],
-            "L2_CACHE_SIZE": card.l2_bytes,
-            "MULTIPROCESSOR_COUNT": card.sm_count,
-            "MAX_THREADS_PER_MULTIPROCESSOR": card.threads_per_sm,
-            "MAX_BLOCKS_PER_MULTIPROCESSOR": card.blocks_per_sm,
-            "MAX_SHARED_MEMORY_PER_MULTIPROCESSOR": card.shared_per_sm,
-            "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN": card.shared_per_block,
-            "RESERVED_SHARED_MEMORY_PER_BLOCK": card.shared_reserved,
-            "MAX_REGISTERS_PER_BLOCK": devices.REGISTERS_PER_SM,
-            "MAX_THREADS_PER_BLOCK": devices.MAX_THREADS_PER_BLOCK,
-            "COOPERATIVE_LAUNCH": 1,
-            "WARP_SIZE": 32,
-        }.get(driver.CUdevice_attribute(attribute).name.removeprefix("CU_DEVICE_ATTRIBUTE_"), 0)
+        name = driver.CUdevice_attribute(attribute).name.removeprefix("CU_DEVICE_ATTRIBUTE_")
+        return attributes_of(self.card).get(name, 0)
 
     @api("Qi")
     def cuDevicePrimaryCtxRetain(self, device):
@@ -206,18 +226,6 @@ class FakeDriver:
     def cuCtxPopCurrent(self):
         return self._contexts.pop()
 
-    @api("")
-    def cuCtxSynchronize(self):
-        self._wait()
-
-    @api("Qi")
-    def cuStreamCreate(self, flags):
-        return next(self._handles)
-
-    @api("q")
-    def cuStreamDestroy(self, stream):
-        pass
-
     @api("qQ")
     def cuStreamGetCtx(self, stream):
         return _CONTEXT
@@ -226,14 +234,8 @@ class FakeDriver:
     def cuStreamQuery(self, stream):
         if self.is_hung:
             raise Refused("NOT_READY")
-
-    @api("q")
-    def cuStreamSynchronize(self, stream):
-        self._wait()
-
-    @api("QQ")
-    def cuMemGetInfo(self):
-        return self.gpu.free_and_total_bytes()
+        if "driver" in vars(self):
+            self.driver.synchronize_stream(stream)
 
     @api("Qq")
     def cuMemAlloc(self, size):
@@ -243,74 +245,50 @@ class FakeDriver:
             raise Refused("OUT_OF_MEMORY")
         return self.gpu.memory.allocate(size, tracked=False, poisoned=False)
 
+    @api("Qqi")
+    def cuMemHostAlloc(self, size, flags):
+        return self.driver.allocate_pinned(size).ctypes.data
+
     @api("q")
-    def cuMemFree(self, address):
-        self._wait()
-        self.gpu.free(address)
+    def cuMemFreeHost(self, pointer):
+        self._forward("cuMemHostUnregister", pointer)
 
     @api("Qiq")
     def cuPointerGetAttribute(self, attribute, address):
         assert driver.CUpointer_attribute(attribute).name.endswith("DEVICE_POINTER")
         return address
 
-    def _copy_time(self, size):
-        self._wait()
-        self.gpu.timeline.add(0, "to_device", 2 * size / self.card.host_bytes_per_second)
-
-    @api("qqq")
-    def cuMemcpyHtoD(self, target, source, size):
-        self._copy_time(size)
-        self.gpu.write(target, _host_bytes(source, size))
-
-    @api("qqq")
-    def cuMemcpyDtoH(self, target, source, size):
-        self._copy_time(size)
-        _host_bytes(target, size)[:] = self.gpu.read(source, size)
-
-    @api("qqqq")
-    def cuMemcpyHtoDAsync(self, target, source, size, stream):
-        self.cuMemcpyHtoD(target, source, size)
-
-    @api("qqqq")
-    def cuMemcpyDtoHAsync(self, target, source, size, stream):
-        self.cuMemcpyDtoH(target, source, size)
-
-    @api("qqq")
-    def cuMemcpyDtoD(self, target, source, size):
-        self.gpu.copy(target, source, size)
-        self.gpu.timeline.add(0, "kernel", 2 * size / self.gpu.device.dram_bytes_per_second)
-
     @api("qiq")
     def cuMemsetD8(self, target, byte, size):
         if byte % 256 or size < 2**27:  # large arrays are only ever cleared, and stay untouched pages
-            self.gpu.fill(target, byte, size)
-        self.gpu.timeline.add(0, "kernel", size / self.gpu.device.dram_bytes_per_second)
+            self.driver.fill(target, byte, size)
 
     @api("Qe")
     def cuModuleLoadData(self, image):
         self.loaded.append(texts := self.sources.of(image))
         # The engine has no Hopper. What is only Hopper's will still be refused.
         older = (re.sub(r"\.target sm_(9\d|1\d\d)a?", ".target sm_89", text) for text in texts)
-        self.modules[handle := next(self._handles)] = tuple(older)
+        self.modules[handle := next(_handles)] = tuple(older)
         return handle
 
     @api("q")
     def cuModuleUnload(self, module):
         self._wait()
-        del self.modules[module]
-        self.gpu.unload(module)
+        if not self.modules.pop(module, None):
+            raise Refused("INVALID_HANDLE")
+        self.driver.unload(module)
 
     def _code(self, module, name):
         return Code(name.decode()[:200], name.decode(), "ptx", self.modules[module])
 
     @api("Qqs")
     def cuModuleGetFunction(self, module, name):
-        self._functions[handle := next(self._handles)] = module, self._code(module, name)
+        self._functions[handle := next(_handles)] = module, self._code(module, name)
         return handle
 
     @api("QQqs")
     def cuModuleGetGlobal(self, module, name):
-        return self.gpu.variable(self._code(module, name), module, name.decode())
+        return self.driver.variable(self._code(module, name), module, name.decode())
 
     @api("Qe")
     def cuLibraryLoadData(self, image):
@@ -364,7 +342,7 @@ class FakeDriver:
         else:
             is_large = geometry.blocks * geometry.threads > _MOST_THREADS_RUN
             self.gpu.estimate = is_large or bool(_SAMPLED.match(code.entry))
-            self.gpu.launch(Launch(code, module, geometry, values), stream)
+            self.driver.launch(Launch(code, module, geometry, values), stream)
 
     @api("qiiiiiiiqqq")
     def cuLaunchKernel(self, function, x, y, z, width, height, depth, shared, stream, parameters, extra):
@@ -383,38 +361,30 @@ class FakeDriver:
 
     @api("Qi")
     def cuEventCreate(self, flags):
-        self.events[handle := next(self._handles)] = None
+        self.events.add(handle := self._forward("cuEventCreate", flags))
         return handle
 
     @api("q")
     def cuEventDestroy(self, event):
-        del self.events[event]
-
-    @api("qq")
-    def cuEventRecord(self, event, stream):
-        self.events[event] = self.gpu.timeline.now(stream)
+        self.events.remove(event)
+        self._forward("cuEventDestroy", event)
 
     @api("q")
     def cuEventQuery(self, event):
-        self.cuStreamQuery(0)
-        self._finished = event
+        if self.is_hung:
+            raise Refused("NOT_READY")
+        self.cuEventSynchronize(event)
 
     @api("q")
     def cuEventSynchronize(self, event):
-        self._wait()
+        self._forward("cuEventSynchronize", event)
         self._finished = event
 
     @api("Fqq")
     def cuEventElapsedTime(self, start, end):
         if self._finished != end:
             raise Refused("NOT_READY")
-        return 1000 * (self.events[end] - self.events[start])
+        return self._forward("cuEventElapsedTime", start, end)
 
 
 _kept_text = functools.cache(lambda text: ctypes.create_string_buffer(text.encode()))
-
-
-def _host_bytes(pointer, size):
-    from warplab.gpu.memory import host_bytes  # slow to import, and many processes only ask what card there is
-
-    return host_bytes(pointer, size)

@@ -7,9 +7,9 @@ from cuda.bindings import driver
 
 import warplab
 from fakes.driver import SIGNATURES, FakeDriver
-from warplab.exercises import measuring
+from warplab.driver.real import building, calls, card, gpu
+from warplab.exercises.plans import measuring
 from warplab.frontends.patching import patched
-from warplab.runtime.real import building, calls, card, gpu
 
 _HAS_A_REAL_ONE = card.has_real_gpu()
 

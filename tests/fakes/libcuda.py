@@ -126,7 +126,7 @@ def _note_sources(fake):
     def member(module, name):
         return getattr(sys.modules.get(module), name, None)
 
-    wrap(sys.modules.get("warplab.runtime.real.building"), "machine_code", lambda texts, *_: texts)
+    wrap(sys.modules.get("warplab.driver.real.building"), "machine_code", lambda texts, *_: texts)
     wrap(member("numba.cuda.codegen", "CUDACodeLibrary"), "get_cubin", lambda library, *_: library.get_asm_strs())
     wrap(member("triton.backends.nvidia.compiler", "CUDABackend"), "make_cubin", lambda _, ptx, *__: [ptx])
 

@@ -11,12 +11,13 @@ import triton.language as tl
 
 import warplab
 from warplab.exercises.catalog import EXERCISES
-from warplab.exercises.catalog._ir import product_ir
+from warplab.exercises.catalog.mlir._structure import payload_in
 from warplab.frontends.mlir import process
 from warplab.frontends.mlir.diagnostics import MlirError
 from warplab.frontends.mlir.transforms import split_passes
 from warplab.views.magics import run_mlir_cell
 
+product_ir = payload_in("04_mlir/04_schedules", "product")
 SCALED_EXP = """
 func.func @f(%by: f32, %x: memref<?xf32>, %y: memref<?xf32>) -> index {
   %c0 = arith.constant 0 : index

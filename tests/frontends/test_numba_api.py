@@ -121,11 +121,11 @@ def test_events_report_modelled_time():
 
 def test_copies_in_two_streams_overlap():
     def milliseconds(up, down):
-        host, x, y = cuda.pinned_array(2**18), cuda.device_array(2**18), cuda.to_device(np.ones(2**18))
+        host, x, y = cuda.pinned_array((2, 2**18)), cuda.device_array(2**18), cuda.to_device(np.ones(2**18))
         start, end = cuda.event(), cuda.event()
         start.record()
-        x.copy_to_device(host, stream=up)
-        y.copy_to_host(host, stream=down)
+        x.copy_to_device(host[0], stream=up)
+        y.copy_to_host(host[1], stream=down)
         end.record()
         return start.elapsed_time(end)
 

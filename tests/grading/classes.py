@@ -7,9 +7,9 @@ import zipfile
 from nbformat.v4 import new_code_cell
 
 from support import warplab_command
-from warplab.exercises.lessons import lesson_named
-from warplab_grader.course import Course
-from warplab_grader.notebooks import student_notebook
+from warplab.lessons import lesson_named
+from warplab_grader.course.folder import Course
+from warplab_grader.release.notebooks import student_notebook
 
 LESSON = lesson_named("01_first_kernel")
 ASSIGNMENT, NOTEBOOK = LESSON.assignment, LESSON.notebook.name

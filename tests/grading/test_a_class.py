@@ -34,14 +34,14 @@ from grading.classes import (
 )
 from support import warplab_command
 from warplab.cli import app
-from warplab.exercises.lessons import lesson_named
-from warplab_grader import assignment, tasks
-from warplab_grader.course import Course
-from warplab_grader.marking import Marker
-from warplab_grader.notebooks import student_notebook
-from warplab_grader.settings import CourseError
-from warplab_grader.store import sole_writer
-from warplab_grader.workers import LocalWorkers, Workers
+from warplab.lessons import lesson_named
+from warplab_grader.course.folder import Course
+from warplab_grader.course.settings import CourseError
+from warplab_grader.course.store import sole_writer
+from warplab_grader.marking import assignment, tasks
+from warplab_grader.marking.marker import Marker
+from warplab_grader.marking.workers import LocalWorkers, Workers
+from warplab_grader.release.notebooks import student_notebook
 
 KERNEL = "to_fahrenheit_answer"
 GOOD = ANSWERS[KERNEL]

@@ -16,10 +16,11 @@ from typer.testing import CliRunner
 import warplab_grader
 from grading.classes import hand_in, rows_of, saved, zipped
 from warplab.cli import app
-from warplab.exercises.lessons import Cell
-from warplab_grader import grading, tasks, workers
-from warplab_grader.course import Course
-from warplab_grader.master_copy import blank_answer, notebook_of
+from warplab.lessons import Cell
+from warplab_grader import grading
+from warplab_grader.course.folder import Course
+from warplab_grader.marking import tasks, workers
+from warplab_grader.release.master_copy import blank_answer, notebook_of
 
 QUIZ = [
     Cell(True, "import warplab", {}),

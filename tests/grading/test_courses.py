@@ -11,11 +11,11 @@ from traitlets.config import Config
 
 from grading.classes import rows_of
 from support import NAIVE, RACY, ROOT, warplab_command
-from warplab.exercises.lessons import lesson_named
-from warplab_grader.assignment import Assignment
-from warplab_grader.course import Course
-from warplab_grader.report import ClassReport
-from warplab_grader.settings import CourseError
+from warplab.lessons import lesson_named
+from warplab_grader.course.folder import Course
+from warplab_grader.course.settings import CourseError
+from warplab_grader.marking.assignment import Assignment
+from warplab_grader.reports.report import ClassReport
 
 GEMM = "02_tiling-05_gemm"
 GEMM_CELLS = lesson_named("02_tiling/05_gemm").cells()

@@ -4,10 +4,10 @@ import zipfile
 import pytest
 
 from grading.classes import zipped
-from warplab_grader import downloads
-from warplab_grader.downloads import find_handins
-from warplab_grader.handins import read_files
-from warplab_grader.reading import Unreadable
+from warplab_grader.intake import downloads
+from warplab_grader.intake.downloads import find_handins
+from warplab_grader.intake.handins import read_files
+from warplab_grader.intake.reading import Unreadable
 
 LAYOUTS = {
     "canvas": (

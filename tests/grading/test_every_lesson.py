@@ -3,13 +3,13 @@
 import pytest
 
 from grading.classes import saved
-from warplab.exercises.lessons import lessons
-from warplab_grader.assignment import Assignment
-from warplab_grader.course import Course
-from warplab_grader.feedback import verdict_of
-from warplab_grader.marking import Marker
-from warplab_grader.notebooks import student_notebook
-from warplab_grader.workers import Workers
+from warplab.lessons import lessons
+from warplab_grader.course.folder import Course
+from warplab_grader.marking.assignment import Assignment
+from warplab_grader.marking.marker import Marker
+from warplab_grader.marking.workers import Workers
+from warplab_grader.release.notebooks import student_notebook
+from warplab_grader.reports.feedback import verdict_of
 
 
 @pytest.mark.slow

@@ -5,9 +5,9 @@ import unicodedata
 
 import pytest
 
-from warplab_grader.lms import BadGradebook, read_gradebook
-from warplab_grader.lms.table import MAX_BYTES
-from warplab_grader.results import Result
+from warplab_grader.marking.results import Result
+from warplab_grader.platforms.lms import BadGradebook, read_gradebook
+from warplab_grader.platforms.lms.table import MAX_BYTES
 
 ASSIGNMENT = "02_tiling-05_gemm"
 

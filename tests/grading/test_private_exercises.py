@@ -14,7 +14,7 @@ from typer.testing import CliRunner
 import warplab
 from support import ROOT, define, warplab_command
 from warplab.cli import app
-from warplab_grader.course import Course
+from warplab_grader.course.folder import Course
 
 EXAMPLE = (ROOT / "examples/private_exercise/row_energy.py").read_text()
 KEEP_ABOVE = (ROOT / "examples/private_exercise/keep_above.py").read_text()

@@ -11,12 +11,12 @@ from hypothesis import strategies as st
 
 from grading.classes import ANSWERS, LESSON, position, saved, solved, with_cell
 from warplab.exercises.catalog import EXERCISES
-from warplab.exercises.lessons import lessons
-from warplab_grader.cells import grade_id
-from warplab_grader.notebooks import student_notebook
-from warplab_grader.reading import Unreadable, read_cells
-from warplab_grader.rebuild import rebuild
+from warplab.lessons import lessons
+from warplab_grader.intake.reading import Unreadable, read_cells
+from warplab_grader.intake.rebuild import rebuild
+from warplab_grader.release.notebooks import student_notebook
 from warplab_grader.running import notebook as running
+from warplab_grader.running.cells import grade_id
 from warplab_grader.running.protocol import Outcome
 from warplab_grader.running.slicing import Dependencies, in_order
 from warplab_grader.running.statements import parse

@@ -56,7 +56,7 @@ def test_ordinary_work_succeeds():
         "os.link({file!r}, 'link')",
         "os.remove({file!r})",
         f"open('{ROOT}/lib/warplab/kernels/gemm.py')",
-        f"open('{ROOT}/lib/warplab/exercises/catalog/gemm.py')",
+        f"open('{ROOT}/lib/warplab/exercises/catalog/tiling/gemm.py')",
         f"open('{ROOT}/lessons/02_tiling/source/05_gemm.py')",
         "open('/proc/{pid}/environ').read()",
         "os.kill({pid}, 0)",

@@ -22,16 +22,16 @@ from grading.classes import (
     zipped,
 )
 from support import NAIVE, TILED, define, warplab_command
-from warplab.exercises.answers import record_answer
 from warplab.exercises.catalog import EXERCISES
-from warplab.exercises.judge import judge
+from warplab.exercises.judging.judge import judge
+from warplab.exercises.plans.answers import record_answer
 from warplab.gpu.core.native import cache_directory
-from warplab_grader import gradescope
-from warplab_grader.course import Course
-from warplab_grader.gradescope import write_bundle
-from warplab_grader.notebooks import student_notebook
-from warplab_grader.settings import CourseError, weighted
-from warplab_grader.similarity import groups_of_alike, shape_of
+from warplab_grader.course.folder import Course
+from warplab_grader.course.settings import CourseError, weighted
+from warplab_grader.platforms import gradescope
+from warplab_grader.platforms.gradescope import write_bundle
+from warplab_grader.release.notebooks import student_notebook
+from warplab_grader.reports.similarity import groups_of_alike, shape_of
 
 
 def set_to(course, **settings):

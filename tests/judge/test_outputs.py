@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 from support import ROOT, define
-from warplab.exercises import private
-from warplab.exercises.answers import record_answer
-from warplab.exercises.judge import judge
+from warplab.exercises.course import private
+from warplab.exercises.judging.judge import judge
+from warplab.exercises.plans.answers import record_answer
 
 KEEP_ABOVE = (ROOT / "examples/private_exercise/keep_above.py").read_text()
 IN_NUMBA = """

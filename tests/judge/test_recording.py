@@ -14,11 +14,11 @@ from numba.cuda.dispatcher import CUDADispatcher
 
 import warplab
 from support import define
-from warplab.exercises import plan
-from warplab.exercises.answers import record_answer
 from warplab.exercises.catalog import EXERCISES
-from warplab.exercises.judge import judge
-from warplab.exercises.recording import record_cases
+from warplab.exercises.judging.judge import judge
+from warplab.exercises.plans import plan
+from warplab.exercises.plans.answers import record_answer
+from warplab.exercises.plans.recording import record_cases
 
 EXERCISE = EXERCISES["to_fahrenheit"]
 KERNELS = """

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 import warplab
-from warplab.exercises import plan
 from warplab.exercises.catalog import EXERCISES
-from warplab.exercises.exercise import FunctionExercise, IrExercise
-from warplab.exercises.judge import judge
-from warplab.exercises.values import Array, Items, NotPlain, pack, unpack
+from warplab.exercises.judging.judge import judge
+from warplab.exercises.plans import plan
+from warplab.exercises.plans.values import Array, Items, NotPlain, pack, unpack
+from warplab.exercises.spec.exercise import FunctionExercise, IrExercise
 
 DOT = """func.func @dot(%x: memref<?xf32>, %y: memref<?xf32>) -> f32 {{
   {}

@@ -7,12 +7,12 @@ import pytest
 from numba import cuda, float32
 
 import warplab
-from warplab.exercises import rules
-from warplab.exercises.answers import record_answer
-from warplab.exercises.exercise import ChoiceExercise, KernelExercise, Level, NumberExercise, Speed, Technique
-from warplab.exercises.inputs import normal_inputs
-from warplab.exercises.judge import judge
-from warplab.exercises.tolerances import summed
+from warplab.exercises.judging.judge import judge
+from warplab.exercises.plans.answers import record_answer
+from warplab.exercises.spec import rules
+from warplab.exercises.spec.exercise import ChoiceExercise, KernelExercise, Level, NumberExercise, Speed, Technique
+from warplab.exercises.spec.inputs import normal_inputs
+from warplab.exercises.spec.tolerances import summed
 
 ROW_SUMS = KernelExercise(
     "row_sums",

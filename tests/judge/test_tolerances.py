@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from warplab.exercises.catalog import EXERCISES
-from warplab.exercises.inputs import extreme_rows, normal_inputs, peaked_rows
-from warplab.exercises.tolerances import matrix_product, prefix_sums, softmax_rows, summed
+from warplab.exercises.spec.inputs import extreme_rows, normal_inputs, peaked_rows
+from warplab.exercises.spec.tolerances import matrix_product, prefix_sums, softmax_rows, summed
 
 ROOM = 0.5  # of the tolerance, at most
 SEEDS = range(20)

@@ -8,9 +8,9 @@ from triton.runtime.autotuner import Autotuner
 
 import warplab
 from support import define, warplab_command
-from warplab.exercises.answers import record_answer
 from warplab.exercises.catalog import EXERCISES
-from warplab.exercises.judge import judge
+from warplab.exercises.judging.judge import judge
+from warplab.exercises.plans.answers import record_answer
 from warplab.views.verdicts import as_text
 
 MATMUL = """

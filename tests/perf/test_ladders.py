@@ -13,7 +13,7 @@ from ladders.rows import Row, Subject, read_csv, timings
 from ladders.running import case_of, launch, report_of
 from ladders.scoring import Result, clear_pairs, mean_error, measured_seconds, wrong_pairs
 from support import reports
-from warplab.frontends.selection import virtual_gpu
+from warplab.frontends.selection import use_virtual_gpus
 
 KERNELS = {(row.program, row.kernel): row for row in reversed(timings())}
 UNGUARDED = ("v6", "v7", "k3", "k4", "k5", "k6", "k7", "k8", "k9", "k10")
@@ -36,7 +36,7 @@ def run(row, problem, prepare=lambda *arrays: None):
     values = [random_array(generator, item) if isinstance(item, Array) else item for item in case_of(subject).arguments]
     before = [value for value in values if isinstance(value, np.ndarray)]
     prepare(*before)
-    virtual_gpu(device)
+    use_virtual_gpus(device)
     arguments = [cuda.to_device(value) if isinstance(value, np.ndarray) else value for value in values]
     with reports() as collected:
         launch(subject, device, arguments)

@@ -6,7 +6,7 @@ from numba import cuda
 
 import warplab
 from support import reports
-from warplab.frontends.selection import virtual_gpu
+from warplab.frontends.selection import use_virtual_gpus
 from warplab.gpu.devices import DEVICES
 from warplab.kernels import gemm
 from warplab.perf.occupancy import occupancy_of
@@ -121,7 +121,7 @@ def test_spills_are_reported_and_cost_time():
     ids=["tiled", "naive", "uneven blocks"],
 )
 def test_an_estimate_is_within_five_percent_of_a_full_run(launch, monkeypatch):
-    gpu = virtual_gpu(T4, checks=False)
+    gpu = use_virtual_gpus(T4, checks=False)
     monkeypatch.setattr(gpu, "allowance", Allowance(sample=2**20))  # so that quick launches are sampled too
     with reports() as launches:
         launch()

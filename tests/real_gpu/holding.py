@@ -13,7 +13,7 @@ from evidence.replay import FINISHED, HUNG
 from evidence.subjects import built_for, subjects
 from ladders.scoring import CLEAR_RATIO
 from real_gpu import leeway
-from warplab.exercises.replay import Replay
+from warplab.exercises.plans.replay import Replay
 from warplab.gpu.devices import DEVICES
 from warplab.runtime.launcher import Allowance
 

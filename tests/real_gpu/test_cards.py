@@ -13,10 +13,10 @@ from typer.testing import CliRunner
 import warplab
 from fakes.in_process import plugged_in
 from warplab.cli import app, doctor
-from warplab.frontends.numba.session import attached_backend
+from warplab.driver.current import attached_driver
+from warplab.driver.real import card as cards
+from warplab.driver.real.card import usable_card
 from warplab.frontends.triton.native import obstacles
-from warplab.runtime.real import card as cards
-from warplab.runtime.real.card import usable_card
 
 UNUSABLE = {
     "an old driver": ("t4", 11080, {}, "its driver is for CUDA 11.8, which is too old for cuda-bindings"),
@@ -40,7 +40,7 @@ def test_it_gives_way_to_a_virtual_one_with_the_reason(case, only_the_gpus_rows)
         first, second = warplab.use().splitlines()
         assert "a virtual Tesla T4" in first
         assert reason in second
-        assert attached_backend()
+        assert attached_driver()
         result = CliRunner().invoke(app, ["doctor"])
     assert (result.exit_code, "FAILED  driver" in result.output, reason in result.output) == (1, True, True)
 

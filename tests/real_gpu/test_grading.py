@@ -11,15 +11,15 @@ from fakes import libcuda
 from fakes.in_process import plugged_in
 from grading.classes import hand_in, rows_of
 from support import ROOT, TILED, define, warplab_command
-from warplab.exercises.answers import record_answer
+from warplab.driver.real.calls import CannotRun
+from warplab.driver.real.card import usable_card
 from warplab.exercises.catalog import EXERCISES
-from warplab.exercises.judge import Hardware, judge
-from warplab.runtime.real.calls import CannotRun
-from warplab.runtime.real.card import usable_card
+from warplab.exercises.judging.judge import Hardware, judge
+from warplab.exercises.plans.answers import record_answer
 from warplab.views.verdicts import as_text
-from warplab_grader import tasks
-from warplab_grader.assignment import Assignment
-from warplab_grader.course import Course
+from warplab_grader.course.folder import Course
+from warplab_grader.marking import tasks
+from warplab_grader.marking.assignment import Assignment
 from warplab_grader.running.supervisor import GraderFailure
 
 EXAMPLE = (ROOT / "examples/private_exercise/row_energy.py").read_text().replace("(1280, 1024)", "(64, 256)")

@@ -19,19 +19,18 @@ import warplab
 from fakes.in_process import look_again, plugged_in
 from support import NAIVE, RACY, TILED, define, ptx_kernel
 from warplab.cli import app
-from warplab.exercises import measuring
-from warplab.exercises.answers import record_answer
+from warplab.driver.current import attached_driver, driver_in_use
+from warplab.driver.real import calls
+from warplab.driver.real.card import usable_card
+from warplab.driver.virtual.machine import VirtualMachine
 from warplab.exercises.catalog import EXERCISES
-from warplab.exercises.judge import Hardware, judge
+from warplab.exercises.judging.judge import Hardware, judge
+from warplab.exercises.plans import measuring
+from warplab.exercises.plans.answers import record_answer
 from warplab.frontends import modules
-from warplab.frontends.numba.session import attached_backend
 from warplab.gpu.launch import Pointer
 from warplab.kernels.elementwise import to_fahrenheit
-from warplab.ptx.errors import UnsupportedPtx
-from warplab.runtime.real import calls
-from warplab.runtime.real.card import usable_card
-from warplab.runtime.real.gpu import real_gpu
-from warplab.runtime.virtual import VirtualGpu
+from warplab.ptx_reader.errors import UnsupportedPtx
 from warplab.views.verdicts import as_text
 
 MATMUL = EXERCISES["matmul"]
@@ -66,7 +65,7 @@ def targets(fake):
 
 def test_use_tries_a_kernel_and_leaves_nothing_behind(fake):
     assert "this computer's Fake Tesla T4" in warplab.use()
-    assert attached_backend() is None
+    assert attached_driver() is None
     assert (fake.calls.count("cuLaunchKernel"), fake.modules, fake.gpu.memory.used) == (1, {}, 0)
 
 
@@ -81,7 +80,7 @@ def test_a_profile_is_measured_beside_the_model(fake):
     assert profile.measured_seconds == pytest.approx(2 * profile.seconds, rel=0.01)
     assert "Measured on this computer's Fake Tesla T4" in repr(profile)
     assert "median of 11 runs" in profile._repr_html_()
-    assert (fake.gpu.memory.used, fake.modules, fake.events) == (0, {}, {})
+    assert (fake.gpu.memory.used, fake.modules, fake.events) == (0, {}, set())
 
 
 def test_each_run_follows_a_flush_and_has_only_the_plan_between_its_events(fake):
@@ -247,13 +246,14 @@ def test_linked_ptx_reaches_the_hardware(fake):
 
 
 def test_cuda_c_launches_natively(fake, monkeypatch):
-    gpu = real_gpu()
-    gpu.fill(address := gpu.allocate(4), 0, 4)
+    driver, total = driver_in_use(), np.empty(1, np.int32)
+    driver.fill(address := driver.allocate(4), 0, 4)
     monkeypatch.setattr(modules, "_argument", lambda *_: Pointer(address))  # Numba's arrays need a real libcuda
     count = warplab.cuda_c(COUNTER)["count"]
     for _ in range(2):
         count[1, 1, 0, 52_004](None)
-    assert gpu.read(address, 4).view(np.int32) == 1 + 2
+    driver.copy(total, address, 4)
+    assert total == 1 + 2
 
 
 @pytest.mark.parametrize(("source", "score"), [(TILED, 1), (NAIVE, 0.6)], ids=["tiled", "plain"])
@@ -268,9 +268,8 @@ def test_measured_marks_are_ratios_to_the_reference_on_the_same_gpu(source, scor
 
 def test_with_no_torch_do_bench_still_measures(fake, monkeypatch):
     monkeypatch.setitem(sys.modules, "torch", None)  # the full tests install it
-    gpu = real_gpu()
-    address = gpu.allocate(10**6)
-    times = do_bench(lambda: gpu.fill(address, 0, 10**6), return_mode="all")
+    address = (driver := driver_in_use()).allocate(10**6)
+    times = do_bench(lambda: driver.fill(address, 0, 10**6), return_mode="all")
     assert times == pytest.approx([1000 * 10**6 / fake.gpu.device.dram_bytes_per_second] * 11)
 
 
@@ -313,7 +312,7 @@ def test_with_no_gpu_calibrate_says_so(fake, tmp_path):
 
 def test_the_hardware_option_notices_a_gpu_that_disagrees(fake, monkeypatch):
     warplab.use("t4")
-    monkeypatch.setattr(VirtualGpu, "run", on_hardware.run_on_both)
+    monkeypatch.setattr(VirtualMachine, "run", on_hardware.run_on_both)
     x, out = cuda.to_device(X), cuda.device_array_like(X)
     to_fahrenheit(x[8:], out[8:])
     assert fake.calls.count("cuLaunchKernel") == 1

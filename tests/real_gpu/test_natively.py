@@ -15,7 +15,7 @@ import os, sys
 import numpy as np
 from numba import cuda
 import warplab
-from warplab.runtime.real import calls
+from warplab.driver.real import calls
 
 assert "this computer's" in (banner := warplab.use()), banner
 faulty = warplab.cuda_c('''
@@ -96,17 +96,19 @@ except Exception as error:
 
 def test_a_fault_or_a_hang_while_measuring_reaches_neither_the_caller_nor_the_next(run):
     done = run("""
-from warplab.exercises import measuring, plan
-from warplab.exercises.bench import Job
+from warplab.exercises.plans import measuring
+from warplab.exercises.plans import plan
+from warplab.exercises.plans.bench import Job
 from warplab.gpu.launch import Geometry
-from warplab.runtime.real.gpu import real_gpu
+from warplab.driver.current import driver_in_use
+from warplab.driver.real.gpu import real_gpu
 
 gpu = real_gpu()
 for name in ("stray", "fine", "spin", "fine"):
     measuring.SECONDS_ALLOWED = 8 if name == "spin" else 120
     step = plan.Run(0, 0, Geometry((1, 1, 1), (32, 1, 1)), (plan.Place(0),))
-    job = Job([(np.zeros(32, np.int32), True)], [step], [faulty._code(name, gpu)[0]])
-    print(measuring.measure_job(gpu.device, job, gpu.device.as_device(), lambda arrays: (arrays[0] == 1).all()))
+    job = Job([(np.zeros(32, np.int32), True)], [step], [faulty._code(name, driver_in_use())[0]])
+    print(measuring.measure_job(gpu.card, job, gpu.device, lambda arrays: (arrays[0] == 1).all()))
 assert not x.copy_to_host().any()
 """)
     stray, fine, spin, fine_again = done.stdout.splitlines()

@@ -7,8 +7,8 @@ from typing import Any
 
 from nbgrader import utils
 
-from warplab.exercises.exercise import Exercise
-from warplab_grader.cells import checked_expression, grade_id, is_test, is_unchanged, origin
+from warplab.exercises.spec.exercise import Exercise
+from warplab_grader.running.cells import checked_expression, grade_id, is_test, is_unchanged, origin
 from warplab_grader.running.protocol import Outcome, Script, Step
 from warplab_grader.running.slicing import Dependencies, in_order
 from warplab_grader.running.statements import Names, Parsed, Statement, parse

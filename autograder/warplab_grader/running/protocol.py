@@ -4,9 +4,11 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from warplab.exercises.values import Value
+from warplab.exercises.plans.values import Value
+from warplab.exercises.spec.exercise import Home
 
 SCRIPT_FILE = ".warplab-script.json"
+STEP_SECONDS = 120
 MAX_TEXT, MAX_PICTURE_BYTES, MAX_OUTPUTS = 10_000, 2**20, 10
 
 Text = Annotated[str, Meta(max_length=MAX_TEXT)]
@@ -21,6 +23,7 @@ class Outline(Struct, frozen=True):
     dtypes: dict[str, str] = {}
     scalars: tuple[dict[str, int | float], ...] = ()  # of each case
     device: str = "t4"
+    homes: dict[str, Home] = {}
     calls: tuple[Value, ...] = ()  # the arguments of each
 
 

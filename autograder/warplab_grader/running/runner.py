@@ -20,12 +20,12 @@ from IPython.utils.capture import capture_output
 from traitlets.config import Config
 
 import warplab
-from warplab.exercises import plan
-from warplab.exercises.answers import record_answer
-from warplab.exercises.exercise import ChoiceExercise, Exercise, FunctionExercise, KernelExercise, NumberExercise
-from warplab.exercises.recording import describe_failure
-from warplab.exercises.values import unpack
-from warplab.frontends.selection import virtual_gpu
+from warplab.exercises.plans import plan
+from warplab.exercises.plans.answers import record_answer
+from warplab.exercises.plans.recording import describe_failure
+from warplab.exercises.plans.values import unpack
+from warplab.exercises.spec.exercise import ChoiceExercise, Exercise, FunctionExercise, KernelExercise, NumberExercise
+from warplab.frontends.selection import use_virtual_gpus
 from warplab.gpu.devices import DEVICES
 from warplab_grader.running import stand_ins
 from warplab_grader.running.protocol import (
@@ -63,6 +63,7 @@ def _exercise(outline: Outline) -> Exercise:
         tuple(shapes),
         dtypes=outline.dtypes,
         device=outline.device,
+        homes=outline.homes,
         scalars=lambda *sizes: scalars[sizes],
     )
 
@@ -143,7 +144,7 @@ def main() -> None:
         script = msgspec.json.decode(Path(SCRIPT_FILE).read_bytes(), type=Script)
         os.remove(SCRIPT_FILE)
         os.environ.update(NBGRADER_EXECUTION="autograde", MPLBACKEND="module://matplotlib_inline.backend_inline")
-        virtual_gpu(DEVICES["t4"]).pinned = True
+        use_virtual_gpus(DEVICES["t4"], is_forced=True)
         stand_ins.install()
         notebook = _Notebook(script)
         # Last, so that a file of the student's named numpy.py costs them nothing.

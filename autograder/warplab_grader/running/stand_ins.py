@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import warplab
-from warplab.exercises.recorder import Refusal
+from warplab.exercises.plans.recorder import Refusal
 from warplab_grader.running.protocol import Step
 
 _running: list[Step] = []

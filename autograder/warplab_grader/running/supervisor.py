@@ -6,8 +6,8 @@ from pathlib import Path
 
 import msgspec
 
-from warplab.exercises.exercise import ChoiceExercise, Exercise, FunctionExercise, IrExercise, KernelExercise
-from warplab.exercises.values import pack
+from warplab.exercises.plans.values import pack
+from warplab.exercises.spec.exercise import ChoiceExercise, Exercise, FunctionExercise, IrExercise, KernelExercise
 from warplab.gpu.core.native import cache_directory
 from warplab_grader.running.protocol import SCRIPT_FILE, Outcome, Outline, Script
 from warplab_grader.sandbox.process import Policy, Sandboxed, Stopped
@@ -29,7 +29,7 @@ def outline_of(exercise: Exercise) -> Outline:
     cases = tuple((sizes, exercise.shapes(*sizes)) for sizes in exercise.all_cases(grading=True))
     dtypes = {name: exercise.dtype(name).str for name in exercise.dtypes}
     scalars = tuple(dict(exercise.scalars(*sizes)) for sizes, _ in cases)
-    return Outline(exercise.name, "kernel", cases, dtypes, scalars, exercise.device)
+    return Outline(exercise.name, "kernel", cases, dtypes, scalars, exercise.device, dict(exercise.homes))
 
 
 def _engine_cache() -> dict[str, bytes]:

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import warplab
 import warplab_grader
-from warplab.exercises.lessons import lessons_folder
+from warplab.lessons import lessons_folder
 
 MEMORY_BYTES, DISK_BYTES, PROCESSES, OUTPUT_BYTES = 2 * 2**30, 2**28, 256, 2**27
 

@@ -81,32 +81,8 @@ print(f"copy out {microseconds(lambda: out.copy_to_host(host_out)):6.0f} µs")
 # ## The copies cost more than the kernel
 #
 # A **transfer** between host and device crosses a link that is far slower than DRAM. So leave data on the device
-# for as long as you can, and overlap the transfers that remain.
+# for as long as you can. [A later lesson](08_streams.ipynb) overlaps the transfers that remain.
 #
-# A **stream** is a queue: its work runs in order, but different streams may run at once. With a stream for each
-# piece of the array, one piece can travel in while another travels out. That needs **pinned** host memory, which the
-# operating system promises not to move, so that the GPU can copy it unaided. (The model treats all host memory as
-# pinned. On a real GPU, ordinary arrays spoil the overlap.)
-
-# %%
-pinned_x, pinned_out = cuda.pinned_array(n, np.float32), cuda.pinned_array(n, np.float32)
-pinned_x[:] = host_x
-
-
-def in_pieces(streams):
-    length = n // len(streams)
-    for number, stream in enumerate(streams):
-        piece = slice(number * length, (number + 1) * length)
-        x[piece].copy_to_device(pinned_x[piece], stream=stream)
-        iterate[640, 256, stream](x[piece], 4, out[piece])
-        out[piece].copy_to_host(pinned_out[piece], stream=stream)  # filled only once we have waited
-
-
-streams = [cuda.stream() for _ in range(4)]
-print(f"one stream   {microseconds(lambda: in_pieces(streams[:1])):6.0f} µs by events")
-print(f"four streams {microseconds(lambda: in_pieces(streams)):6.0f} µs by events")
-
-# %% [markdown]
 # ## How fast could it be?
 #
 # A time means little until you know the best possible. The modelled T4 can move 253 GB a second to and from DRAM,
@@ -340,7 +316,7 @@ warplab.check(count_below)
 # ## Summary
 #
 # - Warm up, time with events, and say whether a time is measured or modelled.
-# - Transfers can dwarf a kernel. Make few, and overlap them with streams.
+# - Transfers can dwarf a kernel. Make few.
 # - Count bytes and operations to find the least possible time.
 # - On the roofline's slope, move fewer bytes. Far below the roof, see whether there are enough threads.
 #
@@ -359,7 +335,7 @@ warplab.check(count_below)
 # These are not marked. Work in new cells, so that your answers stay as they are.
 #
 # 1. Work out the least time for `onsets`, and compare it with yours. Then profile it with `device="a100"`.
-# 2. Time `in_pieces` with 2, 16 and 256 streams. What can no number of streams beat, and why do too many lose?
+# 2. For how many rounds does `iterate` take as long as its two transfers? Work it out, and then time it.
 # 3. *Hard.* Make `iterate[40, 256]` faster with no more threads. Let each thread load four elements before it uses
 #    any of them. Why does that help?
 #

@@ -401,5 +401,4 @@ warplab.progress("01_execution_model/07_cuda_c")
 # **To hand in:** choose *Kernel → Restart Kernel and Run All Cells*, see that your checks still pass, save,
 # and submit this `.ipynb` file.
 #
-# **Next:** [Shared memory and barriers](../02_tiling/01_shared_memory.ipynb) opens module 2, where the threads of a
-# block work together.
+# **Next:** [Streams and overlap](08_streams.ipynb) keeps the GPU busy while its data travels.

@@ -1,9 +1,9 @@
 # %% [markdown]
 # # More than one device
 #
-# After this lesson you can split a batch or a model across devices, predict the bytes that they exchange, and find that
-# exchange in the compiled program. You need [reductions](../02_tiling/03_reduction.ipynb) and [JAX](02_jax.ipynb).
-# Allow about 80 minutes.
+# After this lesson you can split a batch or a model across devices, predict the bytes that they exchange, and write
+# that exchange yourself. You need [streams](../01_execution_model/08_streams.ipynb),
+# [reductions](../02_tiling/03_reduction.ipynb) and [JAX](02_jax.ipynb). Allow about 120 minutes.
 
 # %%
 import os
@@ -18,6 +18,7 @@ import keras
 import matplotlib.pyplot as plt
 import numpy as np
 from keras import distribution
+from numba import cuda
 
 import warplab
 
@@ -25,7 +26,7 @@ jax.config.update("jax_platforms", "cpu")
 jax.config.update("jax_num_cpu_devices", 8)
 devices = distribution.list_devices("cpu")
 print(devices)
-warplab.use()
+warplab.use(gpus=4)
 
 # %% [markdown]
 # JAX can treat your CPU as eight devices, each with its own arrays. The programs that it compiles for them have the
@@ -174,6 +175,94 @@ plt.show()
 # The busiest device sets the pace. In a ring it sends less than two gradients, however many devices there are. With
 # eight, that is 1.75 times the bytes that you predicted.
 #
+# ## The ring on four GPUs
+#
+# `warplab.use(gpus=4)` gave us four GPUs, virtual ones unless you have that many. Inside `with cuda.gpus[2]:`, arrays,
+# streams and events are made on GPU 2, and kernels run there. A kernel sees only its own GPU's arrays, but
+# `copy_to_device` takes its source from any GPU. That is a **peer copy**. A virtual T4 sends one and receives one at a
+# time, at 6.2 GB/s. Here is the all-reduce that goes through GPU 0.
+
+# %%
+from warplab.kernels.all_reduce import through_one
+
+arrays = []
+for gpu in [0, 1, 2, 3] * 2:  # four gradients, and then four outputs
+    with cuda.gpus[gpu]:
+        arrays.append(cuda.to_device(np.ones(262_144, np.float32)))
+
+warplab.profile(through_one, *arrays).timeline()
+
+# %% [markdown]
+# GPU 0 does it all, one copy after another, and the other three have no work to show.
+#
+# **The task.** Write `all_reduce(*arrays)`. It gets four float32 vectors of one length, at least 4, on GPUs 0 to 3, and
+# then an output on each. Every output must end as the sum of the four, and the inputs must not change. Being right
+# earns 40%. For 262,144 elements, at most 2.3 times the modelled time of our ring earns 70%, and 1.3 times full marks.
+#
+# Each GPU has its own default stream, and `cuda.synchronize()` waits only for the current GPU. An event is recorded in
+# a stream of the GPU that it was made on, but any GPU's stream may wait for it.
+#
+# <details><summary>Hint 1</summary>
+#
+# `ring(4)` says which piece each GPU sends in each round. Where should a piece land that has yet to be added? A copy
+# can only replace what is there.
+#
+# </details>
+# <details><summary>Hint 2</summary>
+#
+# Queue all four sends of a round before you queue any receiver's work. What must a receiver's stream wait for, before
+# it adds a piece or passes it on?
+#
+# </details>
+
+
+# %% answer="all_reduce"
+@cuda.jit
+def add_into(part, total):
+    # BEGIN SOLUTION
+    i = cuda.grid(1)
+    if i < total.size:
+        total[i] += part[i]
+    # END SOLUTION
+
+
+def all_reduce(*arrays):
+    gradients, sums = arrays[:4], arrays[4:]
+    # BEGIN SOLUTION
+    length, streams, sent, inboxes = sums[0].size, [], [], []
+    pieces = [slice(length * number // 4, length * (number + 1) // 4) for number in range(4)]
+    for gpu in range(4):
+        with cuda.gpus[gpu]:
+            streams.append(cuda.stream())
+            sent.append(cuda.event())
+            inboxes.append(cuda.device_array_like(sums[gpu]))  # for pieces that are yet to be added
+            sums[gpu].copy_to_device(gradients[gpu], stream=streams[gpu])
+    for turn in range(6):
+        for gpu in range(4):  # all send to the right
+            piece, target = pieces[(gpu - turn) % 4], (inboxes if turn < 3 else sums)[(gpu + 1) % 4]
+            with cuda.gpus[gpu]:
+                target[piece].copy_to_device(sums[gpu][piece], stream=streams[gpu])
+                sent[gpu].record(streams[gpu])
+        for gpu in range(4):  # all receive from the left
+            piece = pieces[(gpu - 1 - turn) % 4]
+            with cuda.gpus[gpu]:
+                sent[gpu - 1].wait(streams[gpu])
+                if turn < 3:
+                    add_into[length // 1024 + 1, 256, streams[gpu]](
+                        inboxes[gpu][piece], sums[gpu][piece]
+                    )
+    # END SOLUTION
+
+
+# %% check="all_reduce" points=6
+warplab.check(all_reduce)
+
+# %%
+warplab.profile(all_reduce, *arrays).timeline()
+
+# %% [markdown]
+# In a ring, every row is sending for nearly all of the time. NVIDIA's library NCCL does this for the frameworks.
+#
 # ## Split the model
 #
 # Data parallelism needs the whole model on every device. When it no longer fits, the weights themselves must be split,
@@ -247,7 +336,7 @@ with distribution.ModelParallel(layout_map=layouts, batch_dim_name="batch").scop
 # ## Summary
 #
 # - Data parallelism copies the weights and splits the batch. It all-reduces one value for each weight.
-# - A ring moves less than twice that through each device, whatever their number.
+# - A ring moves less than twice that through each device, whatever their number. Events keep its turns in order.
 # - Model parallelism splits the weights. Splitting columns and then rows keeps the hidden layer at home.
 # - You state shardings, and the compiler inserts collectives. Read the compiled program to see what they cost.
 #
@@ -268,7 +357,7 @@ with distribution.ModelParallel(layout_map=layouts, batch_dim_name="batch").scop
 #
 # 1. Change the mesh to 2 × 4, and split the batch too. Predict every collective in the gradient, and then look.
 # 2. At which batch size does your model layout move more bytes than data parallelism? Work it out, and test it.
-# 3. *Hard.* Write your ring for real, with `jax.shard_map` and `lax.ppermute`. Check it against `lax.psum`, and count
+# 3. *Hard.* Write your ring in JAX, with `jax.shard_map` and `lax.ppermute`. Check it against `lax.psum`, and count
 #    the `collective-permute` operations in its compiled program.
 #
 # ## Your score

@@ -14,13 +14,13 @@ from warplab.cli.output import FAILED, writable, write_report, wrong_call
 from warplab.gpu.devices import Device, device_named
 
 if TYPE_CHECKING:
-    from warplab.runtime.real.card import Card
+    from warplab.driver.real.card import Card
 
 
 def _rows(card: Card, device: Device, chosen: list[str]) -> Iterator[dict[str, Any]]:
-    from warplab.exercises.ladders import families, timed_arrays, timed_exercise, timed_results_test
-    from warplab.exercises.measuring import measure
-    from warplab.exercises.references import run_reference
+    from warplab.exercises.course.ladders import families, timed_arrays, timed_exercise, timed_results_test
+    from warplab.exercises.plans.measuring import measure
+    from warplab.exercises.plans.references import run_reference
 
     known = dict(families())
     if unknown := set(chosen) - set(known):
@@ -51,10 +51,10 @@ def calibrate(
     report: Annotated[Path, typer.Option(help="Where to write it.", callback=writable)] = Path("calibration.json"),
 ) -> None:
     """Run the reference ladders on this computer's GPU, and write modelled time against measured."""
-    from warplab.exercises.verdict import versions
+    from warplab.driver.real.calls import CannotRun
+    from warplab.driver.real.card import required_card
+    from warplab.exercises.judging.verdict import versions
     from warplab.perf.model import format_seconds
-    from warplab.runtime.real.calls import CannotRun
-    from warplab.runtime.real.card import required_card
 
     try:
         card = required_card()

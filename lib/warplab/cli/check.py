@@ -15,7 +15,7 @@ def check(
     report: ReportOption = None,
 ) -> None:
     """Judge the top-level name EXERCISE in a Python file, as grading would."""
-    from warplab.exercises.lookup import exercise_named
+    from warplab.exercises.course.lookup import exercise_named
 
     try:
         chosen = exercise_named(exercise)
@@ -42,7 +42,7 @@ def check(
 def exercises(as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False) -> None:
     """List the exercises, with any private ones of the course in the current folder."""
     from warplab.exercises.catalog import EXERCISES
-    from warplab.exercises.private import private_files
+    from warplab.exercises.course.private import private_files
 
     files = private_files(Path())
     lessons = {name: item.lesson for name, item in EXERCISES.items()} | dict.fromkeys(files)

@@ -22,8 +22,8 @@ def bundle(
     file: Annotated[Path, typer.Argument(help="Where to write it.", callback=writable)] = Path("warplab-colab.zip"),
 ) -> None:
     """Write a zip of the lessons and of warplab itself. With it, a student on Colab needs nothing else of yours."""
-    from warplab_grader.bundling import colab_bundle
-    from warplab_grader.store import write_file
+    from warplab_grader.course.store import write_file
+    from warplab_grader.release.bundling import colab_bundle
 
     if not (file.name.startswith("warplab") and file.suffix == ".zip"):
         wrong_call(f"a notebook would not find {file.name}. Its name must start with warplab and end in .zip.")
@@ -41,9 +41,9 @@ def colab(
     course: Annotated[Path | None, typer.Option(help="Set it for this course, and not for this checkout.")] = None,
 ) -> None:
     """Say where notebooks on Colab install warplab from. An address on GitHub also gives Open in Colab links."""
-    from warplab.exercises.lessons import lessons, lessons_folder
-    from warplab_grader.colab import Address, publish_at
-    from warplab_grader.settings import change_setting
+    from warplab.lessons import lessons, lessons_folder
+    from warplab_grader.course.settings import change_setting
+    from warplab_grader.release.colab import Address, publish_at
 
     try:
         chosen = Address(address.strip())

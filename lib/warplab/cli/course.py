@@ -17,8 +17,8 @@ Sandbox = Annotated[bool, typer.Option(help="With --no-sandbox, students' code r
 
 @contextmanager
 def course_errors() -> Iterator[None]:
-    from warplab.exercises.private import BadExercise
-    from warplab_grader.settings import CourseError
+    from warplab.exercises.course.private import BadExercise
+    from warplab_grader.course.settings import CourseError
 
     try:
         yield
@@ -31,7 +31,7 @@ def course_errors() -> Iterator[None]:
 @app.command()
 def new(directory: Path) -> None:
     """Make a standard nbgrader course, with one assignment per lesson."""
-    from warplab_grader.course import Course
+    from warplab_grader.course.folder import Course
 
     with course_errors():
         course = Course.create(directory)
@@ -41,7 +41,7 @@ def new(directory: Path) -> None:
 @app.command()
 def update(directory: Path) -> None:
     """Add the lessons that a course lacks, as after an upgrade. Nothing that is there changes."""
-    from warplab_grader.course import Course
+    from warplab_grader.course.folder import Course
 
     with course_errors():
         added = Course(directory).add_lessons()
@@ -58,7 +58,7 @@ def extend(
     ] = None,
 ) -> None:
     """Move an assignment's due time, for some students or for all."""
-    from warplab_grader.course import Course
+    from warplab_grader.course.folder import Course
 
     with course_errors():
         unknown = Course(directory).extend(assignment, due, students or ())
@@ -78,7 +78,7 @@ def release(
     due: Annotated[str | None, typer.Option(help=_TIME)] = None,
 ) -> None:
     """Write the students' copy of an assignment to release/ASSIGNMENT. A private exercise's name will do too."""
-    from warplab_grader.course import Course
+    from warplab_grader.course.folder import Course
 
     with course_errors():
         folder = Course(directory).release(assignment, due)
@@ -93,8 +93,8 @@ def gradescope(
     minutes: Annotated[int, typer.Option(min=1, help="The autograder's timeout, as you set it on Gradescope.")] = 10,
 ) -> None:
     """Write gradescope/ASSIGNMENT.zip, an autograder to upload to Gradescope."""
-    from warplab_grader.course import Course
-    from warplab_grader.gradescope import write_bundle
+    from warplab_grader.course.folder import Course
+    from warplab_grader.platforms.gradescope import write_bundle
 
     with course_errors():
         bundle = write_bundle(Course(directory), assignment, sandbox, minutes)

@@ -29,19 +29,19 @@ def _compilers() -> str:
 
 
 def _real_gpu() -> str:
-    from warplab.runtime.real.card import cuda_versions, has_real_gpu
-    from warplab.runtime.real.gpu import real_gpu
+    from warplab.driver.real.card import cuda_versions, has_real_gpu
+    from warplab.driver.real.gpu import real_gpu
 
     if not has_real_gpu():
         return "no driver with a GPU was found, and none is needed"
     (gpu := real_gpu()).try_out()
-    card, served = gpu.device, ", ".join(f"{name} {version}" for name, version in cuda_versions().items())
+    card, served = gpu.card, ", ".join(f"{name} {version}" for name, version in cuda_versions().items())
     major, minor = card.driver_cuda
     return f"{card.title} (sm_{card.target}) ran a kernel. Its driver, for CUDA {major}.{minor}, serves {served}"
 
 
 def _native_triton() -> str:
-    from warplab.runtime.real.card import usable_card
+    from warplab.driver.real.card import usable_card
 
     if not (card := usable_card()) or not installed_versions(["triton"]):
         return "nothing to check, which takes Triton and a real GPU"
@@ -86,9 +86,9 @@ def _sandbox() -> str:
 def _virtual_gpu() -> str:
     import warplab
     from warplab.exercises.catalog import EXERCISES
-    from warplab.exercises.exercise import KernelExercise
-    from warplab.exercises.judge import judge
-    from warplab.exercises.recording import record_cases
+    from warplab.exercises.judging.judge import judge
+    from warplab.exercises.plans.recording import record_cases
+    from warplab.exercises.spec.exercise import KernelExercise
     from warplab.kernels.elementwise import to_fahrenheit
     from warplab.runtime.forecast import quietly
 

@@ -14,7 +14,7 @@ from warplab.cli.course import Sandbox, course_errors
 from warplab.cli.output import FAILED, writable, wrong_call
 
 if TYPE_CHECKING:
-    from warplab_grader.results import Result
+    from warplab_grader.marking.results import Result
 
 _NAMES_LISTED = 20
 
@@ -66,16 +66,17 @@ def grade(
     if (gradebook is None) != (upload is None):
         wrong_call("--gradebook and --upload go together: the LMS's exported CSV, and where to write it filled in.")
 
-    from warplab_grader import lms, store
-    from warplab_grader.assignment import Assignment
-    from warplab_grader.bundling import zipped
-    from warplab_grader.course import Course
-    from warplab_grader.downloads import find_handins, is_work
+    from warplab_grader.course import store
+    from warplab_grader.course.folder import Course
     from warplab_grader.grading import ClassGrader, changed_versions
-    from warplab_grader.reading import Unreadable
-    from warplab_grader.results import GRADED, MISSING, write_csv
-    from warplab_grader.standing import unused_extensions
-    from warplab_grader.workers import DaskWorkers, LocalWorkers
+    from warplab_grader.intake.downloads import find_handins, is_work
+    from warplab_grader.intake.reading import Unreadable
+    from warplab_grader.marking.assignment import Assignment
+    from warplab_grader.marking.results import GRADED, MISSING, write_csv
+    from warplab_grader.marking.standing import unused_extensions
+    from warplab_grader.marking.workers import DaskWorkers, LocalWorkers
+    from warplab_grader.platforms import lms
+    from warplab_grader.release.bundling import zipped
 
     with course_errors(), contextlib.ExitStack() as cleanup:
         course = Course(directory)

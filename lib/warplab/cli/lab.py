@@ -16,7 +16,7 @@ def lab(
     browser: Annotated[bool, typer.Option(help="Open a browser, or only print the address.")] = True,
 ) -> None:
     """Copy the lessons to a workspace, never overwriting your work, and open JupyterLab there."""
-    from warplab.exercises.workspace import fill_workspace
+    from warplab.exercises.course.workspace import fill_workspace
 
     try:
         before = set(directory.glob("*/*.ipynb"))
@@ -34,8 +34,8 @@ def lab(
 
 def build_lessons(name: Annotated[str, typer.Argument(help="A part of one lesson's name, such as gemm.")] = "") -> None:
     """Build the student notebooks from their sources: all of them and the index, or one."""
-    from warplab.exercises.lessons import LessonError, index, lesson_named, lessons
-    from warplab_grader.notebooks import student_text
+    from warplab.lessons import LessonError, index, lesson_named, lessons
+    from warplab_grader.release.notebooks import student_text
 
     try:
         for lesson in [lesson_named(name)] if name else [*lessons(), index()]:

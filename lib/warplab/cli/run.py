@@ -13,9 +13,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from warplab.cli.output import FAILED, ReportOption, write_report, wrong_call
-from warplab.gpu.devices import DEVICES, Device, device_named
+from warplab.gpu.devices import DEVICES, MAX_GPUS, Device, device_named
 
 if TYPE_CHECKING:
+    from warplab.findings.finding import Finding
     from warplab.runtime.report import LaunchReport
 
 
@@ -34,6 +35,7 @@ class _Log:
         from warplab.views.launch_groups import Groups
 
         self.launches: list[dict[str, Any]] = []
+        self.races: list[dict[str, Any]] = []
         self.groups = Groups()
         self.count, self.seconds, self.failed, self.estimated = 0, 0.0, False, False
         self._keep, self._said = keep, set[object]()
@@ -47,13 +49,23 @@ class _Log:
         if self._keep:
             self.launches.append(report.as_json())
         for finding in report.findings:
-            if (key := (report.kernel, finding.kind, *finding.lines)) not in self._said:
-                self._said.add(key)
-                print(f"\n{finding.message}", file=sys.stderr)
+            self._say(finding, report.kernel)
+
+    def add_races(self, races: list[Finding]) -> None:
+        """Those that a copy or the host completes."""
+        self.failed = True
+        self.races += [finding.as_json() for finding in races if self._say(finding, "")]
+
+    def _say(self, finding: Finding, kernel: str) -> bool:
+        """Whether it is new."""
+        if is_new := (key := (kernel, finding.kind, *finding.lines)) not in self._said:
+            self._said.add(key)
+            print(f"\n{finding.message}", file=sys.stderr)
+        return is_new
 
 
 def _print_own_frames(error: BaseException) -> None:
-    from warplab.frontends.user_code import is_user_file
+    from warplab.runtime.user_code import is_user_file
 
     summary = traceback.TracebackException.from_exception(error)
     own = [frame for frame in summary.stack if is_user_file(frame.filename)]
@@ -80,25 +92,29 @@ def _succeeds(target: str, is_module: bool) -> bool:
     return True
 
 
-def _run(device: Device, target: str, is_module: bool, estimate: bool, report: Path | None) -> bool:
-    from warplab.frontends.selection import virtual_gpu
+def _run(device: Device, gpus: int, target: str, is_module: bool, estimate: bool, report: Path | None) -> bool:
+    from warplab.frontends.selection import use_virtual_gpus
     from warplab.perf.model import format_seconds
     from warplab.views.profile_terminal import print_profile
     from warplab.views.wording import count_of
 
-    gpu, log = virtual_gpu(device), _Log(keep=report is not None)
-    gpu.listener, gpu.pinned, gpu.estimate = log, True, estimate
+    machine, log = use_virtual_gpus(device, gpus, is_forced=True), _Log(keep=report is not None)
+    machine.listener, machine.race_listener, machine.estimate = log, log.add_races, estimate
     paths = str(Path(__file__).with_name("child_site")), os.environ.get("PYTHONPATH")
-    os.environ.update(PYTHONPATH=os.pathsep.join(filter(None, paths)), WARPLAB_CHILD_DEVICE=device.name)
+    os.environ.update(
+        PYTHONPATH=os.pathsep.join(filter(None, paths)), WARPLAB_CHILD_DEVICE=device.name, WARPLAB_CHILD_GPUS=str(gpus)
+    )
     succeeded = False
     try:
         succeeded = _succeeds(target, is_module)
-        return succeeded and not log.failed
     finally:
-        write_report(report, {"version": 1, "device": gpu.device.name, "launches": log.launches})
+        machine.report_the_hosts_races()
+        write_report(
+            report, {"version": 1, "device": machine.device.name, "launches": log.launches, "findings": log.races}
+        )
         sys.stdout.flush()
         print_profile(list(log.groups))
-        launches = f"{count_of(log.count, 'launch')} on a virtual {gpu.device.title}"
+        launches = f"{count_of(log.count, 'launch')} on {machine.device.described(machine.count)}"
         seconds = f"{'an estimated ' * log.estimated}{format_seconds(log.seconds)} modelled"
         outcomes = {
             "with errors": log.failed,
@@ -109,11 +125,13 @@ def _run(device: Device, target: str, is_module: bool, estimate: bool, report: P
         }
         outcome = next(words for words, holds in outcomes.items() if holds)
         print(f"\nwarplab: {launches}, {seconds}, {outcome}.", file=sys.stderr)
+    return succeeded and not log.failed
 
 
 def run(
     program: Annotated[list[str] | None, typer.Argument(metavar="(SCRIPT | -m MODULE) [ARGS]...")] = None,
     device: Annotated[str, typer.Option(help=f"One of {', '.join(DEVICES)}.")] = "t4",
+    gpus: Annotated[int, typer.Option(min=1, max=MAX_GPUS, help="How many of them.")] = 1,
     estimate: Annotated[
         bool, typer.Option("--estimate", help="Sample the blocks of long launches: times and counters, no results.")
     ] = False,
@@ -134,5 +152,5 @@ def run(
         wrong_call(f"there is no {'module' if is_module else 'file'} named {words[0]}.")
     if not is_module and Path(words[0]).suffix.lower() in _NOT_PYTHON:
         wrong_call(f"{words[0]} is not Python. {_NOT_PYTHON[Path(words[0]).suffix.lower()]}")
-    if not _run(chosen, words[0] if is_module else os.path.abspath(words[0]), is_module, estimate, report):
+    if not _run(chosen, gpus, words[0] if is_module else os.path.abspath(words[0]), is_module, estimate, report):
         raise typer.Exit(FAILED)

@@ -13,7 +13,6 @@ from warplab.findings.finding import Finding
 from warplab.findings.observer import Observer, lanes_of, thread_of
 from warplab.findings.scene import Scene
 from warplab.gpu.core.layout import ACCESS, READS, WRITES
-from warplab.gpu.core.native import Record
 from warplab.gpu.execution import Burst
 
 _EVENTS_FOLLOWED = 2**13  # of the first block. The others lay their arrays out as it does
@@ -40,7 +39,7 @@ class AliasObserver(Observer):
             for event, lanes in zip(events, lanes_of(events), strict=True):
                 self._follow(event, event["offsets"][lanes])
 
-    def _follow(self, event: Record, offsets: np.ndarray) -> None:
+    def _follow(self, event: np.void, offsets: np.ndarray) -> None:
         pc, names = int(event["pc"]), self._names
         op, name = self.scene.execution.ops[pc], names[pc]
         places = (offsets[:, None] + np.arange(op["width"])).ravel()
@@ -56,7 +55,7 @@ class AliasObserver(Observer):
             self._loser[places] = np.where(is_blind, writers, np.where(names[writers] == name, losers, _NONE))
             self._writer[places], self._reader[places] = pc, _NONE
 
-    def _describe(self, loser: int, writer: int, event: Record, offset: int) -> Finding:
+    def _describe(self, loser: int, writer: int, event: np.void, offset: int) -> Finding:
         scene, reader = self.scene, int(event["pc"])
         lost, other = (scene.element(scene.dynamic_region, offset, pc) for pc in (loser, writer))
         return Finding(

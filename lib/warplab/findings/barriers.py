@@ -7,9 +7,8 @@ import numpy as np
 from warplab.findings.finding import Finding
 from warplab.findings.observer import Observer, thread_of
 from warplab.gpu.core import layout
-from warplab.gpu.core.native import Record
 from warplab.gpu.execution import Burst
-from warplab.ptx.control_flow import Graph, postorder
+from warplab.ptx_reader.control_flow import Graph, postorder
 
 _OF_ONE_WARP = {  # an explanation and a remedy
     layout.NOT_A_MEMBER: (
@@ -53,7 +52,7 @@ class BarrierObserver(Observer):
             return False
         return store in postorder(self._flow, [barrier], set())
 
-    def _describe(self, event: Record) -> Finding:
+    def _describe(self, event: np.void) -> Finding:
         scene, pc, detail = self.scene, int(event["pc"]), int(event["detail"])
         thread, other = scene.thread(thread_of(event)), scene.thread(event["other"])
         title, waits = (

@@ -10,12 +10,11 @@ from warplab.findings.observer import Observer, thread_of
 from warplab.findings.scene import Scene
 from warplab.gpu import addresses
 from warplab.gpu.core.layout import BAD_INDEX, FAULT, NEGATIVE_INDEX, WRITES
-from warplab.gpu.core.native import Record
 from warplab.gpu.execution import Burst
 from warplab.gpu.launch import IndexSite
 from warplab.gpu.loading.branches import branches_of
 from warplab.gpu.loading.dataflow import dataflow_of
-from warplab.ptx.syntax import Number, Vector
+from warplab.ptx_reader.syntax import Number, Vector
 
 _COMPARISON = re.compile(r"\b(?:if|elif|while)\b.*(?<![<>-])[<>](?![<>])")
 _WRAPPED = 2**24  # elements. No slip of an edge or a stride goes this far below an array
@@ -77,7 +76,7 @@ class AddressObserver(Observer):
             )
         return None
 
-    def _describe(self, event: Record) -> Finding:
+    def _describe(self, event: np.void) -> Finding:
         scene, pc, address = self.scene, int(event["pc"]), int(event["detail"])
         op, region = scene.execution.ops[pc], scene.execution.regions[event["region"]]
         steps = (scene.step(pc, f"{scene.thread(thread_of(event))} {scene.verb(pc)}"),)
@@ -124,7 +123,7 @@ class IndexObserver(Observer):
             events = burst.of_kind(BAD_INDEX, NEGATIVE_INDEX)
             self.tally(events, 2 * events["pc"] + (events["kind"] == BAD_INDEX), self._describe)
 
-    def _describe(self, event: Record) -> Finding:
+    def _describe(self, event: np.void) -> Finding:
         scene, pc = self.scene, int(event["pc"])
         instruction = scene.execution.program.instructions[pc]
         first, _, number = instruction.operands

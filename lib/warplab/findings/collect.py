@@ -12,12 +12,14 @@ from warplab.findings.races import RaceObserver
 from warplab.findings.stops import StopObserver
 from warplab.findings.unfilled import UnfilledObserver
 from warplab.findings.unset import UnsetObserver
+from warplab.findings.unset_constants import UnsetConstantObserver
 
 ALWAYS: tuple[type[Observer], ...] = (StopObserver, AddressObserver)  # a GPU would not hide these either
 CHECKS: tuple[type[Observer], ...] = (
     *ALWAYS,
     RaceObserver,
     UnsetObserver,
+    UnsetConstantObserver,
     BarrierObserver,
     AliasObserver,
     UnfilledObserver,

@@ -8,13 +8,12 @@ import numpy as np
 
 from warplab.findings.finding import Finding
 from warplab.findings.scene import Scene
-from warplab.gpu.core.native import Record
 from warplab.gpu.execution import Burst
 
 MAX_FINDINGS = 20  # per observer and launch
 
 
-def thread_of(event: Record) -> int:
+def thread_of(event: np.void) -> int:
     """The first thread that an event is about."""
     lanes = int(event["lanes"])
     return 32 * int(event["warp"]) + (lanes & -lanes).bit_length() - 1
@@ -61,7 +60,7 @@ class Observer:
             sighting.describe, sighting.rank = describe, rank
         sighting.count += count
 
-    def tally(self, events: np.ndarray, keys: np.ndarray, describe: Callable[[Record], Finding]) -> None:
+    def tally(self, events: np.ndarray, keys: np.ndarray, describe: Callable[[np.void], Finding]) -> None:
         """Describes the first of the events with each key, and counts the lanes of them all."""
         if events.size:
             causes, firsts, groups = np.unique(keys, return_index=True, return_inverse=True)

@@ -15,7 +15,6 @@ from typing import NamedTuple
 import numpy as np
 
 from warplab.gpu.core import layout
-from warplab.gpu.core.native import Record
 from warplab.gpu.execution import Burst
 
 _MOST_BYTES_PUT_OFF = 2**27
@@ -86,7 +85,7 @@ class Ordering:
                 self._fact_count = 0
         return self._slots[slot][1]
 
-    def _new_fact(self, event: Record, threads: int, block_scope: bool) -> int:
+    def _new_fact(self, event: np.void, threads: int, block_scope: bool) -> int:
         clocks = (
             int(event["clock"]),
             threads,
@@ -110,7 +109,7 @@ class Ordering:
         for event in itertools.chain.from_iterable(bursts):
             self.apply(event)
 
-    def apply(self, event: Record) -> None:
+    def apply(self, event: np.void) -> None:
         if self._put_off:
             self._catch_up()
         threads, kind = self._threads(int(event["slot"]), int(event["block"])), event["kind"]
@@ -124,7 +123,7 @@ class Ordering:
                 mask = _union(layout.ALL_LANES << 32 * warp for warp in _members(int(event["detail"])))
             self._meet(event, mask, threads)
 
-    def _fence(self, event: Record, mask: int, party: list[_Thread]) -> None:
+    def _fence(self, event: np.void, mask: int, party: list[_Thread]) -> None:
         flags = int(self._flags[event["pc"]])
         fact = self._new_fact(event, mask, bool(flags & layout.BLOCK_SCOPE)) if flags & layout.RELEASES else 0
         for thread in party:
@@ -133,7 +132,7 @@ class Ordering:
             if fact:
                 thread.released = thread.known | fact
 
-    def _meet(self, event: Record, mask: int, threads: dict[int, _Thread]) -> None:
+    def _meet(self, event: np.void, mask: int, threads: dict[int, _Thread]) -> None:
         present = [thread for number, thread in threads.items() if mask >> number & 1]
         known, seen, released = (
             _union({id(value): value for thread in present if (value := getattr(thread, name))}.values())
@@ -147,7 +146,7 @@ class Ordering:
             for number in _members(mask):
                 threads[number] = _Thread(known, seen, released)
 
-    def _exchange(self, event: Record, threads: dict[int, _Thread]) -> None:
+    def _exchange(self, event: np.void, threads: dict[int, _Thread]) -> None:
         flags, region, first = int(self._flags[event["pc"]]), int(event["region"]), 32 * int(event["warp"])
         owner = int(event["block"]) if region in self._shared_regions else -1
         offsets, writers = (

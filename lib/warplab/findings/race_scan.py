@@ -9,18 +9,20 @@ is with any.
 from typing import NamedTuple
 
 from warplab.gpu.addresses import FIRST_SHARED_REGION, GLOBAL, SHARED
-from warplab.gpu.core.layout import ACCESS, BLOCK_SCOPE, COPY_LANDED, STRONG, WRITES, event_at, op_at, region_at
-from warplab.gpu.core.native import (
-    Record,
-    address,
-    entry,
-    first_lane,
-    helper,
-    longs_at,
-    record_accessor,
-    struct,
-    words_at,
+from warplab.gpu.core.layout import (
+    ACCESS,
+    BLOCK_SCOPE,
+    COPY_LANDED,
+    STRONG,
+    WRITES,
+    Event,
+    Op,
+    event_at,
+    op_at,
+    region_at,
 )
+from warplab.gpu.core.native import address, entry, first_lane, helper, longs_at, record_accessor, words_at
+from warplab.gpu.core.records import Record
 
 THREAD_BITS = 10
 PLANES = 5
@@ -30,30 +32,44 @@ SCANNED, NEEDS_SHADOW, FULL = range(3)
 UNWATCHED = 2  # as a shadow's `read_only`: not even writes are looked at
 MAX_CONFLICTS_PER_EVENT = 32 * 16 * PLANES
 
-SCAN = struct(
-    events="i8",
-    event_count="i8",
-    position="i8",
-    ops="i8",
-    regions="i8",
-    region_count="i8",
-    shared_count="i8",
-    shadows="i8",  # one per region, then one per slot and shared array
-    wanted_shadow="i8",
-    wanted_shift="i8",
-    conflicts="i8",
-    conflict_count="i8",
-    conflict_limit="i8",
-    thread_shift="i8",
-    clock_shift="i8",
-    block_shift="i8",
-)
-SHADOW = struct(
-    cells="i8", count="i8", shift="i8", read_only="i8", atomic_flags="i8", quiet_phase="i8", busy_phase="i8"
-)
-CONFLICT = struct(event="i8", offset="i8", earlier="i8", later="i8")
 
-_scan_at, _shadow_at, _conflict_at = map(record_accessor, (SCAN, SHADOW, CONFLICT))
+class Scan(Record):
+    events: int
+    event_count: int
+    position: int
+    ops: int
+    regions: int
+    region_count: int
+    shared_count: int
+    shadows: int  # one per region, then one per slot and shared array
+    wanted_shadow: int
+    wanted_shift: int
+    conflicts: int
+    conflict_count: int
+    conflict_limit: int
+    thread_shift: int
+    clock_shift: int
+    block_shift: int
+
+
+class Shadow(Record):
+    cells: int
+    count: int
+    shift: int
+    read_only: int
+    atomic_flags: int
+    quiet_phase: int
+    busy_phase: int
+
+
+class Conflict(Record):
+    event: int
+    offset: int
+    earlier: int
+    later: int
+
+
+_scan_at, _shadow_at, _conflict_at = record_accessor(Scan), record_accessor(Shadow), record_accessor(Conflict)
 
 
 class _Moment(NamedTuple):
@@ -85,7 +101,7 @@ def _ordered(now: _Moment, earlier: int, later: int) -> bool:
 
 
 @helper
-def _check(scan: Record, now: _Moment, earlier: int, later: int, flags: int, changed: int, offset: int) -> None:
+def _check(scan: Scan, now: _Moment, earlier: int, later: int, flags: int, changed: int, offset: int) -> None:
     if _ordered(now, earlier, later):
         return
     other = op_at(scan.ops, earlier & (1 << now.thread_shift) - 1).flags
@@ -115,7 +131,7 @@ def _remember(now: _Moment, first: int, second: int, stamp: int) -> None:
 
 
 @helper
-def _visit_lanes(scan: Record, now: _Moment, shadow: Record, event: Record, op: Record, stamp: int) -> None:
+def _visit_lanes(scan: Scan, now: _Moment, shadow: Shadow, event: Event, op: Op, stamp: int) -> None:
     cells, plane, shift = shadow.cells, 8 * shadow.count, shadow.shift
     writes, strong, lanes, changed = op.flags & WRITES, op.flags & STRONG, event.lanes + 0, event.changed + 0
     minds_atomics = shadow.atomic_flags and (not strong or (shadow.atomic_flags | op.flags) & BLOCK_SCOPE)
@@ -144,7 +160,7 @@ def _visit_lanes(scan: Record, now: _Moment, shadow: Record, event: Record, op: 
 
 
 @helper
-def _is_quiet(scan: Record, shadow: Record, event: Record, phase: int) -> bool:
+def _is_quiet(scan: Scan, shadow: Shadow, event: Event, phase: int) -> bool:
     """Whether no thread writes this shared array between the barriers around this read.
 
     Such reads are most of a tiled kernel, and cannot race with anything.
@@ -164,7 +180,7 @@ def _is_quiet(scan: Record, shadow: Record, event: Record, phase: int) -> bool:
 
 
 @helper
-def _scan_event(scan: Record, event: Record) -> int:
+def _scan_event(scan: Scan, event: Event) -> int:
     region, op = region_at(scan.regions, event.region), op_at(scan.ops, event.pc)
     if region.space != GLOBAL and region.space != SHARED:
         return SCANNED
@@ -196,7 +212,7 @@ def _scan_event(scan: Record, event: Record) -> int:
     return SCANNED
 
 
-@entry(int)
+@entry
 def scan_events(scan_address: int) -> int:
     """Goes on from `position` until the events end, a shadow is needed, or the conflicts fill their array."""
     scan = _scan_at(scan_address, 0)

@@ -29,17 +29,19 @@ class RaceObserver(Observer):
         execution = scene.execution
         shared_count = len(execution.program.shared_arrays)
         self._ordering = Ordering(execution.ops, range(FIRST_SHARED_REGION, FIRST_SHARED_REGION + shared_count))
-        self._shadows = np.zeros(execution.regions.size + execution.slot_limit * shared_count, race_scan.SHADOW)
+        self._shadows = np.zeros(execution.regions.size + execution.slot_limit * shared_count, race_scan.Shadow.dtype)
         self._shadows["read_only"][: execution.regions.size] = read_only_regions(execution)
         self._spares = SpareCopies(scene) if scene.code.hides_threads else None
         if scene.code.hides_threads:  # shared memory is the compiler's
             self._shadows["read_only"][execution.regions.size :] = race_scan.UNWATCHED
         self._cells: dict[int, np.ndarray] = {}
-        self._conflicts = np.empty(_CONFLICTS_PER_SCAN + race_scan.MAX_CONFLICTS_PER_EVENT + 1, race_scan.CONFLICT)
+        self._conflicts = np.empty(
+            _CONFLICTS_PER_SCAN + race_scan.MAX_CONFLICTS_PER_EVENT + 1, race_scan.Conflict.dtype
+        )
         self._thread_shift = execution.ops.size.bit_length()
         self._clock_shift = self._thread_shift + race_scan.THREAD_BITS
         self._block_shift = 62 - min(scene.geometry.blocks.bit_length(), _MAX_BLOCK_BITS)
-        self._state = np.zeros(1, race_scan.SCAN)
+        self._state = np.zeros(1, race_scan.Scan.dtype)
         self._scan = scan = self._state[0]
         scan["ops"], scan["regions"] = address_of(execution.ops), address_of(execution.regions)
         scan["region_count"], scan["shared_count"] = execution.regions.size, shared_count

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from warplab.findings.dynamic_arrays import dynamic_array_by_op
 from warplab.findings.source_map import SourceMap
@@ -10,7 +11,7 @@ from warplab.gpu import addresses
 from warplab.gpu.core.layout import READS, WRITES
 from warplab.gpu.execution import Execution
 from warplab.gpu.launch import ArrayInfo, Launch, Pointer
-from warplab.ptx.names import demangle, plain_name
+from warplab.ptx_reader.names import demangle, plain_name
 
 _KINDS = {
     addresses.SHARED: "shared array",
@@ -65,7 +66,7 @@ class Scene(SourceMap):
     def where(self, block: int) -> str:
         return f"in {self.code.name}, {self.block(block)}"
 
-    def verb(self, pc: int) -> str:
+    def verb(self, pc: int) -> Literal["reads", "writes", "updates"]:
         access = self.execution.ops["flags"][pc] & (READS | WRITES)
         return "reads" if access == READS else "writes" if access == WRITES else "updates"
 

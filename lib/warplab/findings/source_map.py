@@ -3,7 +3,7 @@
 from warplab.findings.finding import Step
 from warplab.gpu.launch import PTX_SOURCE, Code
 from warplab.gpu.loading.program import Program
-from warplab.ptx.syntax import SourceLine
+from warplab.ptx_reader.syntax import SourceLine
 
 MAX_SOURCE_WIDTH = 100
 _LOOK_BACK = 64

@@ -1,11 +1,12 @@
 """Values that were never set, where they came to matter."""
 
+import numpy as np
+
 from warplab.findings.finding import Finding
 from warplab.findings.observer import Observer, thread_of
 from warplab.findings.race_remedies import copy_not_awaited
 from warplab.gpu import addresses
 from warplab.gpu.core.layout import READS, UNSET_USED, WRITES
-from warplab.gpu.core.native import Record
 from warplab.gpu.execution import Burst
 
 _SHARED = (
@@ -37,7 +38,7 @@ class UnsetObserver(Observer):
             return "updates it" if op["flags"] & READS else "stores a result of it"
         return "uses it as an index" if op["flags"] & READS else "tests it"
 
-    def _describe(self, event: Record) -> Finding:
+    def _describe(self, event: np.void) -> Finding:
         scene, pc = self.scene, int(event["pc"])
         source_pc, region, offset = addresses.unpack_origin(int(event["detail"]))
         steps = [scene.step(source_pc, "the value is read")]

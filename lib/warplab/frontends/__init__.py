@@ -3,8 +3,7 @@
 import importlib
 
 import numpy as np
-
-from warplab.frontends.imports import when_imported
+from wrapt import when_imported
 
 vars(np).setdefault("row_stack", np.vstack)  # numba-cuda names it, and NumPy 2.5 has dropped it
-when_imported("triton", lambda _: importlib.import_module("warplab.frontends.triton.hooks").install())
+when_imported("triton")(lambda _: importlib.import_module("warplab.frontends.triton.hooks").install())

@@ -4,8 +4,8 @@ import itertools
 from collections.abc import Iterable
 
 from warplab.findings.finding import Finding
-from warplab.frontends.user_code import calling_step
 from warplab.gpu.launch import Geometry
+from warplab.runtime.user_code import calling_step
 
 module_numbers = itertools.count(1)
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from warplab.ptx.names import plain_name
-from warplab.ptx.syntax import Function, Variable
+from warplab.ptx_reader.names import plain_name
+from warplab.ptx_reader.syntax import Function, Variable
 
 _C_TYPES = {
     "float": "f4",

@@ -5,23 +5,25 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Literal
 
 import numpy as np
+from numpy.typing import DTypeLike
 
+from warplab.driver.backend import Backend
+from warplab.driver.calls import Driver
+from warplab.driver.current import current_target, driver_in_use, real_gpu_in_use
+from warplab.driver.real.gpu import RealGpu
 from warplab.findings.finding import Finding
-from warplab.frontends import nvrtc
+from warplab.frontends import c_variables, nvrtc
 from warplab.frontends.arguments import geometry_of, module_numbers, wrong_argument
 from warplab.frontends.c_parameters import Misfit, Parameter, parameters_of
 from warplab.frontends.c_structs import struct_misfits
 from warplab.frontends.numba import session
 from warplab.frontends.numba.compile_errors import whole_dimensions
-from warplab.frontends.selection import current_target, real_gpu_in_use
 from warplab.frontends.strides import lost_strides
 from warplab.gpu.launch import PTX_SOURCE, Code, Launch, Pointer
 from warplab.gpu.loading.program import NEWEST_TARGET, link, link_to_run
 from warplab.perf.resources import run_assembler
-from warplab.ptx.names import demangle
-from warplab.ptx.parser import kernel_signatures
-from warplab.runtime.backend import Backend
-from warplab.runtime.real.gpu import RealGpu
+from warplab.ptx_reader.names import demangle
+from warplab.ptx_reader.parser import kernel_signatures
 
 _C_FILE = "warplab_cell.cu"
 
@@ -46,8 +48,8 @@ class Kernel:
         geometry = geometry_of(grid, block, shared_bytes)
 
         def launch(*values: Any) -> None:
-            backend = session.backend_in_use()
-            code, parameters = self._module._code(self.__name__, backend)
+            driver = driver_in_use()
+            code, parameters = self._module._code(self.__name__, driver)
             copies_back: list[Callable[[], Any]] = []
             try:
                 if len(values) != len(parameters):
@@ -57,10 +59,10 @@ class Kernel:
                 )
             except Misfit as error:
                 finding = wrong_argument(code.name, str(error), "make the arguments match the kernel's parameters.")
-                backend.launch(Launch(code, self._module._number, geometry, ()), 0, [finding])
+                driver.launch(Launch(code, self._module._number, geometry, ()), 0, [finding])
                 return
-            findings = list(self._misfits(parameters, values, arguments, backend.device.target))
-            backend.launch(Launch(code, self._module._number, geometry, arguments), int(stream), findings)
+            findings = list(self._misfits(parameters, values, arguments, driver.device.target))
+            driver.launch(Launch(code, self._module._number, geometry, arguments), int(stream), findings)
             for copy_back in copies_back:
                 copy_back()
 
@@ -93,7 +95,7 @@ class Module:
             raise TypeError(f"Expected the source as text, not {type(source).__name__}.")
         self._source, self._is_c, self._number = source.removeprefix("\ufeff"), is_c, next(module_numbers)
         self._codes: dict[tuple[str, int, bool], tuple[Code, list[Parameter]]] = {}
-        self._backends: weakref.WeakSet[Backend | RealGpu] = weakref.WeakSet()
+        self._backends: weakref.WeakSet[Backend] = weakref.WeakSet()
         # So that mistakes show now, not at the first launch.
         text = self.ptx if is_c else self._source
         if not real_gpu_in_use() and current_target() <= NEWEST_TARGET:
@@ -138,13 +140,36 @@ class Module:
         instructions = (item for function in link((text,)).functions.values() for item in function.instructions())
         return {file: lines for item in instructions for file, _ in item.origin if file.endswith(_C_FILE)}
 
-    def _code(self, name: str, backend: Backend | RealGpu) -> tuple[Code, list[Parameter]]:
-        if backend not in self._backends:
-            self._backends.add(backend)
-            weakref.finalize(self, backend.unload, self._number)
-        is_real = isinstance(backend, RealGpu)
-        if (key := (name, backend.device.target, is_real)) not in self._codes:
-            text, entry = self._find(name, backend.device.target)
+    def _loaded_in(self, driver: Driver) -> int:
+        """Its number."""
+        if driver.backend not in self._backends:
+            self._backends.add(driver.backend)
+            weakref.finalize(self, driver.unload, self._number)
+        return self._number
+
+    def variable(self, name: str, dtype: DTypeLike | None = None) -> Any:
+        """A `__constant__` or `__device__` variable, as a device array on the current GPU.
+
+        It has the shape and the type that C++ declares, and a single value is an array of one. With a `dtype`, which a
+        structure and PTX need, it is all of the variable's bytes as a row of those.
+        """
+        driver = driver_in_use()
+        text = self._compile(driver.device.target)[0]
+        symbol, code = c_variables.symbol_of(name, text), Code("The module", "", "ptx", (text,))
+        if dtype is None and not self._is_c:
+            raise TypeError(f'PTX does not say what `{name}` holds. Give its type: variable("{name}", np.float32).')
+        declared = c_variables.declared_type(self._source, name, driver.device.target) if dtype is None else None
+        address, size = driver.variable(code, self._loaded_in(driver), symbol)
+        shape, element = declared or c_variables.row_of(np.dtype(dtype), size, name)
+        array = session.array_at(address, shape, element, "C")
+        array.gpu_data.module = self  # which must outlive it
+        return array
+
+    def _code(self, name: str, driver: Driver) -> tuple[Code, list[Parameter]]:
+        self._loaded_in(driver)
+        is_real = isinstance(driver.backend, RealGpu)
+        if (key := (name, driver.device.target, is_real)) not in self._codes:
+            text, entry = self._find(name, driver.device.target)
             language: Literal["cuda_c", "ptx"] = "cuda_c" if self._is_c else "ptx"
             code = Code(name[:200], entry, language, (text,), sources={} if is_real else self._sources(text))
             parameters = parameters_of(kernel_signatures(text)[entry], name, self._source if self._is_c else None)

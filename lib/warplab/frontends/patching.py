@@ -1,5 +1,6 @@
 """Reversible changes to other packages."""
 
+import inspect
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -7,6 +8,21 @@ from typing import Any
 Patch = tuple[Any, str, Any]  # (owner, attribute, replacement)
 
 _MISSING = object()
+
+
+class CannotPatch(ImportError):
+    pass
+
+
+def require(owner: Any, name: str) -> None:
+    """Unlike hasattr this runs none of the owner's code, which on Numba's driver would load libcuda."""
+    if inspect.getattr_static(owner, name, _MISSING) is _MISSING:
+        named = owner if inspect.ismodule(owner) or inspect.isclass(owner) else type(owner)
+        path = named.__name__ if inspect.ismodule(named) else f"{named.__module__}.{named.__qualname__}"
+        raise CannotPatch(
+            f"warplab must replace {path}.{name}, which the installed version of that package lacks.\n"
+            "Try: install a version that this warplab was tested with, or update warplab."
+        )
 
 
 def _restore(owner: Any, name: str, previous: Any) -> None:
@@ -17,11 +33,13 @@ def _restore(owner: Any, name: str, previous: Any) -> None:
 
 
 @contextmanager
-def patched(patches: Iterable[Patch]) -> Iterator[None]:
-    """Unlike mock.patch this never reads the attribute, which on Numba's driver would load libcuda."""
+def patched(replacements: Iterable[Patch], additions: Iterable[Patch] = ()) -> Iterator[None]:
+    """What is replaced must exist, or a rename upstream would pass in silence. `additions` need not."""
+    for owner, name, _ in (replacements := list(replacements)):
+        require(owner, name)
     with ExitStack() as stack:
-        for owner, name, replacement in patches:
+        for owner, name, value in (*replacements, *additions):
             previous = vars(owner).get(name, _MISSING)
-            setattr(owner, name, replacement)
+            setattr(owner, name, value)
             stack.callback(_restore, owner, name, previous)
         yield

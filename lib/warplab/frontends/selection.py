@@ -1,17 +1,23 @@
-"""Chooses the GPU that plain launches run on."""
+"""Chooses the GPUs that plain launches run on."""
 
+import atexit
+import functools
+import operator
+import sys
 from contextlib import ExitStack
+from dataclasses import dataclass, field
 
+from warplab.driver.calls import Driver
+from warplab.driver.current import attached_driver
+from warplab.driver.real.calls import CannotRun
+from warplab.driver.real.card import has_real_gpu, real_gpu_count
+from warplab.driver.real.gpu import real_gpu
+from warplab.driver.virtual.machine import VirtualMachine
 from warplab.frontends.numba import session
 from warplab.frontends.watching import watched
-from warplab.gpu.devices import DEVICES, Device, device_named
-from warplab.runtime.real.calls import CannotRun
-from warplab.runtime.real.card import Card, has_real_gpu, usable_card
-from warplab.runtime.real.gpu import real_gpu
-from warplab.runtime.virtual import VirtualGpu
-
-_attachment = ExitStack()
-_virtual: VirtualGpu | None = None  # kept while a real GPU is in use, so that its arrays outlive that
+from warplab.gpu.devices import DEVICES, MAX_GPUS, Device, device_named
+from warplab.notebook.cell_ends import after_each_cell
+from warplab.runtime.errors import KernelError
 
 
 class Banner(str):
@@ -21,58 +27,79 @@ class Banner(str):
         return str(self)
 
 
-def virtual_gpu(device: Device, checks: bool = True) -> VirtualGpu:
-    """Attaches the process's one virtual GPU, set up as this device."""
-    global _virtual
-    _virtual = _virtual or VirtualGpu(device, checks)
-    _virtual.configure(device, checks)
-    if session.attached_backend() is None:
-        _attachment.close()
+@dataclass
+class _Choice:
+    """The process's. Its virtual GPUs are kept while a real one is in use, so that their arrays outlive that."""
+
+    attachment: ExitStack = field(default_factory=ExitStack)
+    is_forced: bool = False  # by `warplab run` or by grading, and "auto" then keeps it
+
+    @functools.cached_property
+    def machine(self) -> VirtualMachine:
+        atexit.register(self.print_the_hosts_races)
+        return VirtualMachine(DEVICES["t4"], guards_pages=True)
+
+    @functools.cached_property
+    def driver(self) -> Driver:
+        return Driver(self.machine)
+
+    def print_the_hosts_races(self, *_: object) -> None:
+        """Those after the last call to the driver, which would have raised them."""
+        try:
+            self.machine.report_the_hosts_races()
+        except KernelError as error:
+            print(f"KernelError: {error}", file=sys.stderr)
+
+
+_choice = _Choice()
+
+
+def use_virtual_gpus(device: Device, count: int = 1, checks: bool = True, is_forced: bool = False) -> VirtualMachine:
+    _choice.machine.configure(device, count, checks)
+    _choice.is_forced |= is_forced
+    _choice.driver.restart()
+    if attached_driver() is None:
+        _choice.attachment.close()
         session.forget_launch_configurations()
-        _attachment.enter_context(session.attached(_virtual))
-    return _virtual
+        _choice.attachment.enter_context(session.attached(_choice.driver))
+        _choice.attachment.enter_context(after_each_cell(_choice.print_the_hosts_races))
+    return _choice.machine
 
 
-def real_gpu_in_use() -> Card | None:
-    """None where a virtual device has been chosen over it."""
-    return None if session.attached_backend() else usable_card()
-
-
-def current_device() -> Device:
-    backend = session.attached_backend()
-    return backend.device if backend else DEVICES["t4"]
-
-
-def current_target() -> int:
-    """What to compile for."""
-    return (real_gpu_in_use() or current_device()).target
-
-
-def _use_real_gpu(checks: bool) -> Banner:
+def _use_real_gpus(count: int, checks: bool) -> Banner:
     (gpu := real_gpu()).try_out()
-    _attachment.close()
-    _attachment.enter_context(watched(gpu, limits_waits=checks))
+    if (present := real_gpu_count()) < count:
+        raise CannotRun(f"this computer has {present} of the {count} GPUs that were asked for")
+    _choice.attachment.close()
+    _choice.attachment.enter_context(watched(gpu, limits_waits=checks))
     session.forget_launch_configurations()
     session.quieten_small_grids()
     return Banner(
-        f"warplab: kernels run on this computer's {gpu.device.title}. Checks and profiles use a virtual GPU too."
+        f"warplab: kernels run on this computer's {gpu.card.title}. Checks and profiles use a virtual GPU too."
     )
 
 
-def use(device: str = "auto", checks: bool = True) -> Banner:
+def use(device: str = "auto", checks: bool = True, gpus: int = 1) -> Banner:
     """Chooses where kernels run, and returns a line that says so.
 
     "auto" is the real GPU if there is one that works, and otherwise a virtual T4; any other name, such as "a100", is
     virtual. With `checks`, a launch on a virtual GPU raises on races, unset values and bad indices, and a wait for a
-    real one ends after a minute. An address outside every array raises either way.
+    real one ends after a minute. An address outside every array raises either way. `gpus` asks for up to 8 devices;
+    if this computer has fewer, all are virtual.
     """
-    pinned, why_not = _virtual is not None and _virtual.pinned, ""
-    if device == "auto" and not pinned and has_real_gpu():
+    if isinstance(gpus, bool) or not hasattr(gpus, "__index__") or not 1 <= gpus <= MAX_GPUS:
+        raise ValueError(f"`gpus` must be a whole number from 1 to {MAX_GPUS}, not {gpus!r}.")
+    count, why_not = operator.index(gpus), ""
+    if device == "auto" and not _choice.is_forced and has_real_gpu():
         try:
-            return _use_real_gpu(checks)
+            return _use_real_gpus(count, checks)
         except CannotRun as error:
             why_not = f"\n{error}"
-    chosen = current_device() if device == "auto" and pinned else device_named("t4" if device == "auto" else device)
-    virtual_gpu(chosen, checks)
+    if device == "auto" and _choice.is_forced:
+        chosen = _choice.machine.device
+    else:
+        chosen = device_named("t4" if device == "auto" else device)
+    count = use_virtual_gpus(chosen, max(count, _choice.machine.count * _choice.is_forced), checks).count
+    link = f", linked at {chosen.peer_bytes_per_second / 1e9:g} GB/s" * (count > 1)
     state = f"checks {'on' if checks else 'off'}"
-    return Banner(f"warplab: kernels run on a virtual {chosen.title}, {state}. Times are modelled.{why_not}")
+    return Banner(f"warplab: kernels run on {chosen.described(count)}{link}, {state}. Times are modelled.{why_not}")

@@ -7,9 +7,10 @@ from typing import Any
 
 from numba.cuda.cudadrv import driver
 
+from warplab.driver.real.calls import CannotRun, ContextLost, Hung, is_done
+from warplab.driver.real.gpu import RealGpu
 from warplab.frontends.patching import Patch, patched
-from warplab.runtime.real.calls import CannotRun, ContextLost, Hung, is_done
-from warplab.runtime.real.gpu import RealGpu
+from warplab.notebook.cell_ends import after_each_cell
 
 # Each call that blocks, with the query that asks the same. Those on a stream or an event take it as their argument.
 _WAITS = {
@@ -57,8 +58,6 @@ class _AfterEachCell:
 @contextlib.contextmanager
 def watched(gpu: RealGpu, limits_waits: bool) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
-        stack.enter_context(patched(_limits(gpu) if limits_waits else ()))
-        if "IPython" in sys.modules and (shell := sys.modules["IPython"].get_ipython()):
-            shell.events.register("post_run_cell", advise := _AfterEachCell())
-            stack.callback(shell.events.unregister, "post_run_cell", advise)
+        stack.enter_context(patched((), additions=_limits(gpu) if limits_waits else ()))
+        stack.enter_context(after_each_cell(_AfterEachCell()))
         yield

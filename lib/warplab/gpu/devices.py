@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 KIB, GIB = 2**10, 2**30
 
+MAX_GPUS = 8
 MAX_THREADS_PER_BLOCK = 1024
 MAX_BLOCK = (1024, 1024, 64)
 MAX_GRID = (2**31 - 1, 65535, 65535)
@@ -40,6 +41,7 @@ class Device:
     dram_latency: int
     launch_seconds: float = 5.8e-6
     host_bytes_per_second: float = 6.2e9
+    peer_bytes_per_second: float = 6.2e9  # each way, to and from other GPUs; without NVLink, as to the host
 
     @property
     def target(self) -> int:
@@ -60,6 +62,9 @@ class Device:
     @property
     def shared_per_block(self) -> int:
         return self.shared_per_sm - self.shared_reserved
+
+    def described(self, count: int = 1) -> str:
+        return f"{count} virtual {self.title}s" if count > 1 else f"a virtual {self.title}"
 
 
 DEVICES = {
@@ -142,6 +147,7 @@ DEVICES = {
             l1_latency=33,
             l2_latency=206,
             dram_latency=536,
+            peer_bytes_per_second=300e9,
         ),
     )
 }

@@ -84,7 +84,7 @@ class Execution:
         self.standstill: Standstill | None = None
         self.printed: list[str] = []
         self.slots: list[Slot] = []
-        self.ops = program.ops.view(np.uint8).copy().view(layout.OP)
+        self.ops = program.ops.view(np.uint8).copy().view(layout.Op.dtype)
         self.shared_bytes = program.shared_bytes(geometry.dynamic_shared_bytes)
         self._arguments = np.frombuffer(arguments, np.uint8)
         self._workspace = np.zeros(2, np.uint32)
@@ -94,9 +94,9 @@ class Execution:
         for name in (name for name in variables if name.startswith("__cudart_")):
             self.regions["is_math_table"][addresses.region_of(variables[name])] = True
         self.initial_registers = self._build_registers(variables, device)
-        self._events = aligned_zeros(_EVENTS_PER_BURST + _EVENT_MARGIN, layout.EVENT)
+        self._events = aligned_zeros(_EVENTS_PER_BURST + _EVENT_MARGIN, layout.Event.dtype)
         self._sink = np.zeros(SINK_BYTES, np.uint8)
-        self._state = np.zeros(1, layout.MACHINE)
+        self._state = np.zeros(1, layout.Machine.dtype)
         self._machine = self._state[0]
         self._start_machine()
 
@@ -154,7 +154,7 @@ class Execution:
         tracks_unset = settings.tracks_unset and not settings.rehearsal
         slot_bytes = geometry.warps * (self.initial_registers.size + 32 * program.stack_bytes) + self.shared_bytes
         self.slot_limit = max(1, min(settings.resident_blocks, geometry.blocks, _MAX_RESIDENT_BYTES // slot_bytes))
-        self._blocks = np.zeros(self.slot_limit, layout.BLOCK)
+        self._blocks = np.zeros(self.slot_limit, layout.Block.dtype)
         fields = {
             "run_warp": warps.run_warp.address,
             "settle_barriers": barriers.settle_barriers.address if program.has_barriers else 0,

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from warplab.gpu import addresses
-from warplab.gpu.core.layout import REGION, SET
+from warplab.gpu.core.layout import SET, Region
 from warplab.gpu.core.native import address_of, sparse_zeros
 from warplab.gpu.core.scheduler import POISON
 
@@ -28,7 +28,8 @@ class Allocation:
     start: int
     data: np.ndarray
     map: np.ndarray | None  # None once every byte is known to be set
-    owned: bool  # False for host memory that is mapped to the device
+    gpu: int | None  # None for host memory that is mapped
+    awaits_values: bool = False  # a variable in constant memory that was given none, and still holds only its zeros
 
 
 def _host_memory_bytes() -> int:
@@ -41,50 +42,65 @@ def host_bytes(pointer: int, size: int) -> np.ndarray:
 
 class Memory:
     def __init__(self, capacity: int) -> None:
-        self.capacity = min(capacity, _host_memory_bytes() // 2)
-        self.used = 0
+        """All GPUs share one address space. `capacity` is that of each."""
+        self._limit = _host_memory_bytes() // 2
+        self.capacity = min(capacity, self._limit)
+        self._used = collections.Counter[int | None]()
         self.allocations: dict[int, Allocation] = {}
-        self._table = np.zeros(addresses.MAX_REGIONS, REGION)
+        self._table = np.zeros(addresses.MAX_REGIONS, Region.dtype)
         self._regions_used = addresses.FIRST_LARGE_REGION
         self._freed: collections.deque[int] = collections.deque()
 
-    def region_table(self) -> np.ndarray:
-        return self._table.view(np.uint8)[: self._regions_used * REGION.itemsize].copy().view(REGION)
+    @property
+    def used(self) -> int:
+        return self._used.total() - self._used[None]
 
-    def allocate(self, size: int, space: int = addresses.GLOBAL, tracked: bool = True, poisoned: bool = True) -> int:
+    @property
+    def maps_host(self) -> bool:
+        return self._used[None] > 0
+
+    def free_bytes(self, gpu: int) -> int:
+        return min(self.capacity - self._used[gpu], self._limit - self.used)
+
+    def region_table(self) -> np.ndarray:
+        return self._table.view(np.uint8)[: self._regions_used * Region.dtype.itemsize].copy().view(Region.dtype)
+
+    def allocate(
+        self, size: int, space: int = addresses.GLOBAL, tracked: bool = True, poisoned: bool = True, gpu: int = 0
+    ) -> int:
         """Unless it is `tracked`, reading it early is not reported. Unless `poisoned`, it is zeros, kept lazily."""
-        if size > min(addresses.MAX_REGION_BYTES, self.capacity - self.used):
+        if size > min(addresses.MAX_REGION_BYTES, self.free_bytes(gpu)):
             raise OutOfMemory(
                 f"The virtual GPU cannot allocate {size / 2**30:,.2f} GiB. One array must be under 4 GiB, and all "
-                f"together at most {self.capacity / 2**30:,.2f} GiB, of which {self.used / 2**30:,.2f} is in use."
+                f"together at most {self.capacity / 2**30:,.2f} GiB, of which "
+                f"{(self.capacity - self.free_bytes(gpu)) / 2**30:,.2f} is in use."
             )
         map_ = np.zeros(size, np.uint8) if tracked else None
         data = np.full(size, POISON, np.uint8) if poisoned else sparse_zeros(size, np.uint8)
-        start = self._register(data, map_, space, owned=True)
-        self.used += size
-        return start
+        return self._register(data, map_, space, gpu)
 
-    def map_host_memory(self, pointer: int, size: int) -> int:
-        if size > addresses.MAX_REGION_BYTES:
+    def map_host_memory(self, memory: np.ndarray) -> int:
+        if memory.size > addresses.MAX_REGION_BYTES:
             raise OutOfMemory("The virtual GPU cannot map an array of 4 GiB or more.")
-        return self._register(host_bytes(pointer, size), None, addresses.GLOBAL, owned=False)
+        return self._register(memory, None, addresses.GLOBAL, None)
 
-    def _register(self, data: np.ndarray, map_: np.ndarray | None, space: int, owned: bool) -> int:
+    def _register(self, data: np.ndarray, map_: np.ndarray | None, space: int, gpu: int | None) -> int:
         if len(self._freed) > (_QUARANTINE if self._regions_used < addresses.MAX_REGIONS else 0):
             region = self._freed.popleft()
         elif self._regions_used < addresses.MAX_REGIONS:
             region, self._regions_used = self._regions_used, self._regions_used + 1
         else:
             raise OutOfMemory(f"The virtual GPU holds at most {len(self.allocations):,} arrays at once.")
-        start = addresses.middle_of(region) + (0 if owned else address_of(data) % 256)
-        self.allocations[region] = Allocation(start, data, map_, owned)
+        start = addresses.middle_of(region) + (address_of(data) % 256 if gpu is None else 0)
+        self.allocations[region] = Allocation(start, data, map_, gpu)
+        self._used[gpu] += data.size
         self._table[region] = (start, data.size, address_of(data), 0 if map_ is None else address_of(map_), 0, space, 0)
         return start
 
     def free(self, address: int) -> None:
         region = addresses.region_of(address)
         allocation = self.allocations.pop(region)
-        self.used -= allocation.data.size * allocation.owned
+        self._used[allocation.gpu] -= allocation.data.size
         self._table[region] = 0
         self._freed.append(region)
 
@@ -108,7 +124,7 @@ class Memory:
 
     def write(self, address: int, size: int, data: np.ndarray | int) -> None:
         allocation, span = self._span(address, size)
-        allocation.data[span] = data
+        allocation.data[span], allocation.awaits_values = data, False
         if size == allocation.data.size:
             self.stop_tracking(address)
         elif allocation.map is not None:
@@ -120,7 +136,7 @@ class Memory:
         if origin.map is None:
             self.write(target, size, origin.data[origin_span])
             return
-        to.data[to_span] = origin.data[origin_span]
+        to.data[to_span], to.awaits_values = origin.data[origin_span], False
         if to.map is not None:
             to.map[to_span] = origin.map[origin_span]
 

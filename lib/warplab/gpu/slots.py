@@ -4,7 +4,7 @@ import numpy as np
 
 from warplab.gpu.addresses import round_up
 from warplab.gpu.core import layout
-from warplab.gpu.core.native import CACHE_LINE, Record, address_of, aligned_zeros
+from warplab.gpu.core.native import CACHE_LINE, address_of, aligned_zeros
 from warplab.gpu.loading.program import Program
 
 _ARENA = 10  # bytes per byte: itself, its state, and the origin of an unset value stored there
@@ -22,7 +22,7 @@ def _row_addresses(array: np.ndarray) -> np.ndarray:
 class Slot:
     def __init__(
         self,
-        block: Record,
+        block: np.void,
         number: int,
         program: Program,
         registers: np.ndarray,
@@ -32,11 +32,13 @@ class Slot:
         width, height, depth = block_shape
         count = -(-width * height * depth // 32)
         self.block = block
-        self.warps = np.zeros(count, layout.WARP)
+        self.warps = np.zeros(count, layout.Warp.dtype)
         self._registers = _aligned_zeros(count, registers.size)
         self._origins = _aligned_zeros(count, 2 * registers.size)
         self._stacks = _aligned_zeros(count, _ARENA * 32 * program.stack_bytes)
-        self._copies = _aligned_zeros(count, program.copies_asynchronously * layout.MAX_COPIES * layout.COPY.itemsize)
+        self._copies = _aligned_zeros(
+            count, program.copies_asynchronously * layout.MAX_COPIES * layout.Copy.dtype.itemsize
+        )
         self._shared = _aligned_zeros(1, _ARENA * shared_bytes)
 
         self._registers[:] = registers

@@ -2,17 +2,17 @@
 
 import numpy as np
 
-from warplab.gpu.addresses import SPACES
+from warplab.gpu.addresses import SPACES, region_of
 from warplab.gpu.memory import Memory
-from warplab.ptx.errors import PtxError, UnsupportedPtx
-from warplab.ptx.literals import literal_bits
-from warplab.ptx.names import plain_name
-from warplab.ptx.syntax import AddressByte, Symbol, Variable
+from warplab.ptx_reader.errors import PtxError, UnsupportedPtx
+from warplab.ptx_reader.literals import literal_bits
+from warplab.ptx_reader.names import plain_name
+from warplab.ptx_reader.syntax import AddressByte, Symbol, Variable
 
 
 class Variables:
-    def __init__(self, memory: Memory) -> None:
-        self._memory = memory
+    def __init__(self, memory: Memory, gpu: int) -> None:
+        self._memory, self._gpu = memory, gpu
         self.addresses: dict[str, int] = {}
 
     def load(self, variables: list[Variable], functions: dict[str, int]) -> None:
@@ -22,7 +22,7 @@ class Variables:
             if variable.linkage == "extern":
                 raise UnsupportedPtx(f"the variable `{variable.name}`, which no linked PTX defines", variable.line)
         for variable in new:
-            self.addresses[variable.name] = self._memory.allocate(variable.size, SPACES[variable.space])
+            self.addresses[variable.name] = self._memory.allocate(variable.size, SPACES[variable.space], gpu=self._gpu)
         for variable in new:
             self._initialise(variable, functions)
 
@@ -37,7 +37,5 @@ class Variables:
             else:
                 raise PtxError(f"the address of `{plain_name(value.name)}` is not known here", variable.line)
         self._memory.write(self.addresses[variable.name], variable.size, contents.view(np.uint8))
-
-    def free(self) -> None:
-        while self.addresses:
-            self._memory.free(self.addresses.popitem()[1])
+        if variable.space == "const" and not variable.values:
+            self._memory.allocations[region_of(self.addresses[variable.name])].awaits_values = True

@@ -13,7 +13,7 @@ from warplab.gpu.loading.kernel_cache import kernel_cache
 from warplab.gpu.loading.program import Program
 from warplab.gpu.loading.registry import FLOATS, HALVES
 from warplab.perf.expansion import KINDS, Expansion, expand, operations
-from warplab.ptx.syntax import Instruction, Number
+from warplab.ptx_reader.syntax import Instruction, Number
 
 FENCES = ("bar", "barrier", "fence", "membar")  # no access moves across these
 

@@ -3,7 +3,7 @@
 import re
 
 from warplab.gpu.loading.registry import HALVES
-from warplab.ptx.syntax import Instruction, Number
+from warplab.ptx_reader.syntax import Instruction, Number
 
 # "multiply" is integer work on the float32 units, where ptxas also puts the upper halves of 64-bit sums.
 KINDS = ("integer", "multiply", "float32", "float16", "float64", "special", "tensor", "memory", "control")

@@ -1,44 +1,36 @@
 """What one warp's memory request asks of the hardware: sectors, cache lines and passes through the banks."""
 
-from warplab.gpu.core.layout import EVENT, field_offset
-from warplab.gpu.core.native import (
-    Record,
-    address,
-    entry,
-    fill_bytes,
-    first_lane,
-    helper,
-    longs_at,
-    struct,
-    words_at,
-)
+from warplab.gpu.core.layout import Event
+from warplab.gpu.core.native import address, entry, fill_bytes, first_lane, helper, longs_at, words_at
+from warplab.gpu.core.records import LaneLongs, LaneWords, Record
 
 SECTOR_BYTES, LINE_BYTES, BANKS = 32, 128, 32
 SCRATCH_BYTES = 8 * 32 + 4 * BANKS
 
-# The last request of an op. The next one usually has the same pattern at another place.
-PATTERN = struct(
-    offsets="(32,)u4",  # first, so that the record's address is theirs
-    lanes="i8",
-    phase="i8",
-    width="i8",
-    updates="i8",  # whether lanes with the same address take turns
-    wavefronts="i8",
-    ideal_wavefronts="i8",
-    place_count="i8",
-    places="(32,)i8",  # its different addresses in order, from the first lane's
-    sharers="(32,)i8",  # the lanes at each place
-    line_phase="i8",  # the first lane's place in its cache line, on which the rest depends
-    line_count="i8",
-    partial_count="i8",  # sectors that it does not fill
-    sector_count="i8",
-    sectors="(32,)i8",  # from the start of the first lane's line
-    turns="(32,)i8",  # the most lanes at one address of each sector
-)
+
+class Pattern(Record):
+    """The last request of an op. The next one usually has the same pattern at another place."""
+
+    offsets: LaneWords  # first, so that the record's address is theirs
+    lanes: int
+    phase: int
+    width: int
+    updates: int  # whether lanes with the same address take turns
+    wavefronts: int
+    ideal_wavefronts: int
+    place_count: int
+    places: LaneLongs  # its different addresses in order, from the first lane's
+    sharers: LaneLongs  # the lanes at each place
+    line_phase: int  # the first lane's place in its cache line, on which the rest depends
+    line_count: int
+    partial_count: int  # sectors that it does not fill
+    sector_count: int
+    sectors: LaneLongs  # from the start of the first lane's line
+    turns: LaneLongs  # the most lanes at one address of each sector
 
 
 @helper
-def _distinct(event: Record, lanes: int, start: int, shift: int, found: int) -> int:
+def _distinct(event: Event, lanes: int, start: int, shift: int, found: int) -> int:
     """Lists the different values of address >> shift at `found`, and returns how many there are."""
     values, count, highest = longs_at(found), 0, -1
     while lanes:
@@ -55,7 +47,7 @@ def _distinct(event: Record, lanes: int, start: int, shift: int, found: int) -> 
 
 
 @helper
-def _pairs_agree(event: Record, distance: int) -> bool:
+def _pairs_agree(event: Event, distance: int) -> bool:
     for lane in range(32):
         other = lane ^ distance
         if event.lanes >> lane & event.lanes >> other & 1 and event.offsets[lane] != event.offsets[other]:
@@ -63,8 +55,8 @@ def _pairs_agree(event: Record, distance: int) -> bool:
     return True
 
 
-@entry(PATTERN, EVENT, int, int)
-def find_wavefronts(pattern: Record, event: Record, start: int, scratch: int) -> int:
+@entry
+def find_wavefronts(pattern: Pattern, event: Event, start: int, scratch: int) -> int:
     """Each bank gives one word a pass. Lanes that share a word cost nothing more, unless they update it."""
     shift, per_bank = max(2, first_lane(pattern.width)), words_at(scratch + 8 * 32)
     group = 32 >> shift - 2  # 8-byte accesses go by half warps, and 16-byte ones by quarters
@@ -87,11 +79,11 @@ def find_wavefronts(pattern: Record, event: Record, start: int, scratch: int) ->
     return 0
 
 
-_PLACES, _SHARERS = field_offset(PATTERN, "places"), field_offset(PATTERN, "sharers")
+_PLACES, _SHARERS = Pattern.offset_of("places"), Pattern.offset_of("sharers")
 
 
 @helper
-def find_places(pattern: Record, event: Record) -> None:
+def find_places(pattern: Pattern, event: Event) -> None:
     places, sharers = longs_at(address(pattern) + _PLACES), longs_at(address(pattern) + _SHARERS)
     lanes, count = event.lanes + 0, 0
     origin = event.offsets[first_lane(lanes)] + 0
@@ -111,7 +103,7 @@ def find_places(pattern: Record, event: Record) -> None:
 
 
 @helper
-def find_sectors(pattern: Record, line_phase: int) -> None:
+def find_sectors(pattern: Pattern, line_phase: int) -> None:
     count = lines = full = filled = 0
     for position in range(pattern.place_count):
         sector = line_phase + pattern.places[position] >> 5

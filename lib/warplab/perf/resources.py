@@ -11,8 +11,8 @@ from cuda import pathfinder
 
 from warplab.gpu.devices import architecture
 from warplab.gpu.loading.kernel_cache import kernel_cache
-from warplab.ptx.errors import PtxError
-from warplab.ptx.versions import lowered_as_asked
+from warplab.ptx_reader.errors import PtxError
+from warplab.ptx_reader.versions import lowered_as_asked
 
 _TIMEOUT_SECONDS = 120
 _USAGE = re.compile(r"Compiling entry function '([^']+)'(.*?)Used (\d+) registers", re.DOTALL)

@@ -5,7 +5,11 @@ in ticks: a warp's n-th global request is made n ticks after its block's wave be
 at an earlier tick than the last one that used it is taken to be in step with that one, and its gap is 0.
 """
 
-from warplab.gpu.core.native import Record, helper, highest_bit, longs_at, record_accessor, struct
+from typing import Annotated
+
+from warplab.gpu.core.layout import Event
+from warplab.gpu.core.native import helper, highest_bit, longs_at, record_accessor
+from warplab.gpu.core.records import Items, LaneLongs, Record
 
 L2_FETCH_BYTES = 64  # what a miss brings from DRAM
 GAPS = 42  # a gap of g ticks is counted at g.bit_length(); the last place is for a first use
@@ -15,31 +19,41 @@ L1_READS, L2_READS, L2_WRITES = LEVELS = range(3)
 _TICK_BITS = 40
 _TICKS = (1 << _TICK_BITS) - 1
 
-# For each 128-byte line. A stamp of 0 means never.
-STAMPS = struct(
-    in_l1="(4,)i8",  # per sector: the block, and then the tick
-    in_l2="(2,)i8",
-    written="(2,)i8",
-    atomic_cycles="i8",
-)
-stamps_at = record_accessor(STAMPS)
 
-SLOT_CLOCK = struct(block="i8", start="i8", longest="i8", ticks="(32,)i8")
-_slot_clock_at = record_accessor(SLOT_CLOCK)
+class Stamps(Record):
+    """For each 128-byte line. A stamp of 0 means never."""
 
-CLOCK = struct(
-    slots="i8",
-    resident_blocks="i8",
-    wave_ticks="i8",  # how long a wave lasts, or 0 to go by the blocks so far
-    blocks="i8",
-    block_ticks="i8",  # those of each block's busiest warp, summed
-    wave="i8",
-    wave_start="i8",
-)
+    in_l1: Annotated[Items, "(4,)i8"]  # per sector: the block, and then the tick
+    in_l2: Annotated[Items, "(2,)i8"]
+    written: Annotated[Items, "(2,)i8"]
+    atomic_cycles: int
+
+
+stamps_at = record_accessor(Stamps)
+
+
+class SlotClock(Record):
+    block: int
+    start: int
+    longest: int
+    ticks: LaneLongs
+
+
+_slot_clock_at = record_accessor(SlotClock)
+
+
+class Clock(Record):
+    slots: int
+    resident_blocks: int
+    wave_ticks: int  # how long a wave lasts, or 0 to go by the blocks so far
+    blocks: int
+    block_ticks: int  # those of each block's busiest warp, summed
+    wave: int
+    wave_start: int
 
 
 @helper
-def next_tick(clock: Record, event: Record) -> int:
+def next_tick(clock: Clock, event: Event) -> int:
     slot = _slot_clock_at(clock.slots, event.slot)
     if slot.block != event.block + 1:
         wave = event.block // clock.resident_blocks
@@ -63,7 +77,7 @@ def _count(gaps: int, level: int, before: int, tick: int) -> None:
 
 
 @helper
-def note_sector(stamps: Record, sector: int, block: int, tick: int, reads: bool, writes: bool, gaps: int) -> None:
+def note_sector(stamps: Stamps, sector: int, block: int, tick: int, reads: bool, writes: bool, gaps: int) -> None:
     """An SM's L1 is taken to hold only what the same block has used. Atomics pass it by."""
     owner, half = (block & 0x3FFFFF) << _TICK_BITS, sector >> 1
     in_l1 = stamps.in_l1[sector] & _TICKS if stamps.in_l1[sector] & ~_TICKS == owner else 0

@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from warplab.perf.reuse import L2_READS
-from warplab.perf.traffic import TOTALS, TrafficCounter
+from warplab.perf.traffic import Totals, TrafficCounter
 
 
 @dataclass(frozen=True, eq=False)
 class Tally:
-    by_op: dict[str, np.ndarray]  # the fields of traffic.TOTALS, and the core's own counts
+    by_op: dict[str, np.ndarray]  # the fields of traffic.Totals.dtype, and the core's own counts
     accesses: np.ndarray  # the ops that access memory
     gaps: np.ndarray  # for each of those: see `reuse`
     regions: np.ndarray  # for each op
@@ -37,9 +37,9 @@ class Tally:
 
 def tally_of(traffic: TrafficCounter, scale: float = 1.0) -> Tally:
     execution = traffic.execution
-    assert TOTALS.names
-    totals = scale * traffic.totals.view(np.int64).reshape(-1, len(TOTALS.names)).T
-    by_op = dict(zip(TOTALS.names, totals, strict=True))
+    assert Totals.dtype.names
+    totals = scale * traffic.totals.view(np.int64).reshape(-1, len(Totals.dtype.names)).T
+    by_op = dict(zip(Totals.dtype.names, totals, strict=True))
     by_op |= {name: scale * execution.ops[name] for name in ("executed", "lanes", "led", "splits")}
     return Tally(
         by_op=by_op,

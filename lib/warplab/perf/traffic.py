@@ -3,9 +3,16 @@
 import numpy as np
 
 from warplab.gpu.addresses import GLOBAL, LOCAL, SHARED
-from warplab.gpu.core.layout import ACCESS, READS, WRITES, event_at, op_at, region_at
+from warplab.gpu.core.layout import (
+    ACCESS,
+    READS,
+    WRITES,
+    Event,
+    event_at,
+    op_at,
+    region_at,
+)
 from warplab.gpu.core.native import (
-    Record,
     address,
     address_of,
     call,
@@ -15,55 +22,66 @@ from warplab.gpu.core.native import (
     longs_at,
     record_accessor,
     sparse_zeros,
-    struct,
 )
+from warplab.gpu.core.records import Record
 from warplab.gpu.core.rows import copy_words, words_shifted
 from warplab.gpu.execution import Burst, Execution
 from warplab.perf import requests, reuse
 from warplab.perf.assembly import Assembly
-from warplab.perf.requests import LINE_BYTES, PATTERN, SECTOR_BYTES, find_places, find_sectors
+from warplab.perf.requests import LINE_BYTES, SECTOR_BYTES, Pattern, find_places, find_sectors
 from warplab.perf.reuse import GAPS, next_tick, note_sector, stamps_at
 
 _TAGS_PER_WAVEFRONT = 4  # cache lines that L1 looks up at once
 _FLOAT_ATOMIC_CYCLES = 3  # for each update of one address in L2; an integer takes 1
 _GAP_BYTES = 8 * GAPS * len(reuse.LEVELS)
 
-TOTALS = struct(
-    global_requests="i8",
-    sectors="i8",
-    ideal_sectors="i8",  # if the same bytes lay side by side
-    partial_sectors="i8",
-    bytes="i8",
-    l1_wavefronts="i8",  # through its banks, for global requests
-    l1_passes="i8",  # through its banks or its tags, whichever takes more; for local requests too
-    ideal_l1_passes="i8",
-    shared_requests="i8",
-    shared_wavefronts="i8",
-    ideal_shared_wavefronts="i8",
-    local_requests="i8",
-    constant_requests="i8",
-    constant_passes="i8",  # it serves one address a pass
-    atomic_conflicts="i8",
-    atomic_cycles="i8",
-)
-_SITE = struct(pattern="i8", gaps="i8", turn_cycles="i8", region="i8")  # an op; no pattern if it is not counted
-_STATE = struct(
-    ops="i8",
-    regions="i8",
-    sites="i8",
-    totals="i8",
-    stamps="i8",  # the address of each region's
-    clock="i8",
-    scratch="i8",
-    find_wavefronts="i8",
-    hottest_line="i8",  # the most cycles of atomics on one line
-)
-_totals_at, _site_at, _state_at = map(record_accessor, (TOTALS, _SITE, _STATE))
-_pattern_at, _clock_at = record_accessor(PATTERN), record_accessor(reuse.CLOCK)
+
+class Totals(Record):
+    global_requests: int
+    sectors: int
+    ideal_sectors: int  # if the same bytes lay side by side
+    partial_sectors: int
+    bytes: int
+    l1_wavefronts: int  # through its banks, for global requests
+    l1_passes: int  # through its banks or its tags, whichever takes more; for local requests too
+    ideal_l1_passes: int
+    shared_requests: int
+    shared_wavefronts: int
+    ideal_shared_wavefronts: int
+    local_requests: int
+    constant_requests: int
+    constant_passes: int  # it serves one address a pass
+    atomic_conflicts: int
+    atomic_cycles: int
+
+
+class _Site(Record):
+    """An op."""
+
+    pattern: int  # 0 if it is not counted
+    gaps: int
+    turn_cycles: int
+    region: int
+
+
+class _State(Record):
+    ops: int
+    regions: int
+    sites: int
+    totals: int
+    stamps: int  # the address of each region's
+    clock: int
+    scratch: int
+    find_wavefronts: int
+    hottest_line: int  # the most cycles of atomics on one line
+
+
+_totals_at, _site_at, _state_at = record_accessor(Totals), record_accessor(_Site), record_accessor(_State)
+_pattern_at, _clock_at = record_accessor(Pattern), record_accessor(reuse.Clock)
 
 
 @helper
-def _count_global(state: Record, event: Record, place: int, site: Record, pattern: Record, totals: Record) -> None:
+def _count_global(state: _State, event: Event, place: int, site: _Site, pattern: Pattern, totals: Totals) -> None:
     if place % LINE_BYTES != pattern.line_phase:
         find_sectors(pattern, place % LINE_BYTES)
     size = pattern.place_count * pattern.width
@@ -88,7 +106,7 @@ def _count_global(state: Record, event: Record, place: int, site: Record, patter
             state.hottest_line = max(state.hottest_line, line.atomic_cycles)
 
 
-@entry(int, int, int)
+@entry
 def _count(events: int, count: int, state_address: int) -> int:
     state = _state_at(state_address, 0)
     for position in range(count):
@@ -132,20 +150,22 @@ class TrafficCounter:
     def __init__(self, execution: Execution, assembly: Assembly, wave_ticks: int = 0) -> None:
         self.execution, self.accesses = execution, np.flatnonzero(assembly.widths)
         accesses, ops, regions = self.accesses, execution.ops, execution.regions
-        self.totals = np.zeros(ops.size, TOTALS)
+        self.totals = np.zeros(ops.size, Totals.dtype)
         self.gaps = np.zeros((accesses.size, len(reuse.LEVELS), GAPS), np.int64)
-        self._patterns, self._sites = np.zeros(accesses.size, PATTERN), np.zeros(ops.size, _SITE)
+        self._patterns, self._sites = np.zeros(accesses.size, Pattern.dtype), np.zeros(ops.size, _Site.dtype)
         self._patterns["width"] = assembly.widths[accesses]
         self._patterns["updates"] = (assembly.atomics & ~assembly.pooled_atomics)[accesses]
-        self._sites["pattern"][accesses] = address_of(self._patterns) + PATTERN.itemsize * np.arange(accesses.size)
+        self._sites["pattern"][accesses] = address_of(self._patterns) + Pattern.dtype.itemsize * np.arange(
+            accesses.size
+        )
         self._sites["gaps"][accesses] = address_of(self.gaps) + _GAP_BYTES * np.arange(accesses.size)
         self._sites["turn_cycles"] = np.where(assembly.float_atomics, _FLOAT_ATOMIC_CYCLES, assembly.atomics)
         lines = np.where(regions["space"] == GLOBAL, regions["size"] // LINE_BYTES + 2, 0)
-        self._stamps = sparse_zeros(int(lines.sum()), reuse.STAMPS)
-        self._stamp_addresses = address_of(self._stamps) + reuse.STAMPS.itemsize * (lines.cumsum() - lines)
-        self._slots, self._clock = np.zeros(execution.slot_limit, reuse.SLOT_CLOCK), np.zeros(1, reuse.CLOCK)
+        self._stamps = sparse_zeros(int(lines.sum()), reuse.Stamps.dtype)
+        self._stamp_addresses = address_of(self._stamps) + reuse.Stamps.dtype.itemsize * (lines.cumsum() - lines)
+        self._slots, self._clock = np.zeros(execution.slot_limit, reuse.SlotClock.dtype), np.zeros(1, reuse.Clock.dtype)
         self._clock[0] = address_of(self._slots), execution.settings.resident_blocks, wave_ticks, 0, 0, 0, 0
-        self._scratch, self._state = np.empty(requests.SCRATCH_BYTES, np.uint8), np.zeros(1, _STATE)
+        self._scratch, self._state = np.empty(requests.SCRATCH_BYTES, np.uint8), np.zeros(1, _State.dtype)
         tables = ops, regions, self._sites, self.totals, self._stamp_addresses, self._clock, self._scratch
         self._state[0] = *map(address_of, tables), requests.find_wavefronts.address, 0
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from warplab.findings import collect
 from warplab.findings.finding import Finding
+from warplab.findings.footprint import Footprint
 from warplab.findings.observer import Observer
 from warplab.findings.read_only import read_only_regions
 from warplab.findings.scene import Scene
@@ -148,13 +149,15 @@ class Launcher:
         resident_blocks = self._occupancy.blocks_per_sm * self._device.sm_count
         return Settings(resident_blocks, self._allowance.per_thread, tracks_unset=checks)
 
-    def run(self, checks: bool) -> LaunchReport:
+    def run(self, checks: bool, footprint: Footprint | None = None) -> LaunchReport:
         settings = self._settings(checks)
         scene, findings = self._start(self._program, settings), list[Finding]()
         traffic = TrafficCounter(scene.execution, assemble(self._program))
 
         def count(burst: Burst) -> None:
             traffic.observe(burst)
+            if footprint:
+                footprint.observe(scene, burst)
             self._forecast.update(scene.execution.blocks_done, 0)
 
         rehearsal = self._rehearsal(settings, findings) if checks and self._launch.code.indexed_ptx else nullcontext()

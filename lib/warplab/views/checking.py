@@ -4,16 +4,16 @@ import re
 from dataclasses import replace
 from typing import Any
 
-from warplab.exercises.answers import record_answer
-from warplab.exercises.judge import Hardware, judge
-from warplab.exercises.lookup import exercise_named
-from warplab.exercises.progress import Mark
-from warplab.exercises.verdict import Verdict
-from warplab.frontends.selection import real_gpu_in_use
-from warplab.frontends.user_code import calling_step
+from warplab.driver.current import real_gpu_in_use
+from warplab.exercises.course.lookup import exercise_named
+from warplab.exercises.course.progress import Mark
+from warplab.exercises.judging.judge import Hardware, judge
+from warplab.exercises.judging.verdict import Verdict
+from warplab.exercises.plans.answers import record_answer
 from warplab.notebook.failed_cells import Stale, stale_among
 from warplab.runtime.errors import Explained
 from warplab.runtime.forecast import working
+from warplab.runtime.user_code import calling_step
 from warplab.views.grading_mode import is_grading
 from warplab.views.progress import remember
 from warplab.views.verdicts import ShownVerdict, as_text, summary

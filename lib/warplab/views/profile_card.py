@@ -4,6 +4,7 @@ from warplab.findings.finding import digest
 from warplab.perf.model import format_seconds
 from warplab.views import markup, readings
 from warplab.views.launch_groups import Group, Groups, advice_for, costliest
+from warplab.views.pictures.timeline import timeline
 from warplab.views.profiled import UNNAMED, Profiled
 from warplab.views.wording import count_of
 
@@ -16,7 +17,7 @@ class Card:
         each = [Group(launch, 1, launch.seconds) for launch in launches]
         groups = each if len(each) <= _ROWS else list(Groups(launches))
         self._groups = costliest(groups, _ROWS)
-        self._findings = digest(finding for launch in launches for finding in launch.findings)
+        self._findings = digest(run.findings)
         self._findings += [run.failure.message] if run.failure else []
         advice = advice_for(groups)
         self._advice = advice[:_PIECES_OF_ADVICE]
@@ -24,6 +25,9 @@ class Card:
             self._advice.append(f"{len(advice) - _PIECES_OF_ADVICE} more will show once you have dealt with these.")
         self._notes = [str(run.measured)] * bool(run.measured)
         self._notes += readings.explain_bounds(self._groups) + [readings.ESTIMATE] * run.estimated
+        overlaps = run.counts_copies or len({work.stream for work in run.work}) > 1
+        self._timeline = timeline(run) if overlaps and any(work.cost.seconds for work in run.work) else None
+        self._notes[:0] = self._timeline.notes if self._timeline else ()
         if len(groups) > _ROWS:
             self._notes.append(f"Only the {_ROWS} costliest of {len(groups):,} rows are shown: `.to_pandas()` has all.")
 
@@ -33,10 +37,13 @@ class Card:
         if run.failure:
             return f"{run.name}: {run.status}"
         heading = f"{run.name}: " * (run.name != UNNAMED)
-        heading += f"{count_of(len(run.launches), 'launch')} on a virtual {run.device.title}"
-        if run.status or not run.launches:
+        heading += f"{count_of(len(run.launches), 'launch')} on {run.device.described(run.gpus)}"
+        if run.status or not (run.launches or run.counts_copies):
             return heading + ", with errors" * bool(run.status)
-        return f"{heading}, {'an estimated ' * run.estimated}{format_seconds(run.seconds)} of modelled time"
+        return (
+            f"{heading}, {'an estimated ' * run.estimated}{format_seconds(run.seconds)} of modelled time"
+            + ", with copies" * run.counts_copies
+        )
 
     def _kernels(self) -> list[str]:
         return [group.slowest.kernel for group in self._groups]
@@ -50,7 +57,8 @@ class Card:
                 [[name, *cells] for name, cells, _ in readings.main_rows(self._groups)],
             )
         table = [markup.plain_table(header, rows), "\n".join(self._notes)] if self._groups else []
-        return "\n\n".join(filter(None, [self._heading, *self._findings, *table, *self._advice]))
+        rows_in_time = [self._timeline.text] if self._timeline else []
+        return "\n\n".join(filter(None, [self._heading, *self._findings, *rows_in_time, *table, *self._advice]))
 
     def _tables(self) -> list[str]:
         groups, notes = self._groups, markup.message("\n".join(self._notes))
@@ -74,4 +82,5 @@ class Card:
         if self._run.status and tables:  # a mistake comes before any question of speed
             tables = [markup.fold("Counters and modelled time, up to the error", "".join(tables))]
         findings, advice = map(markup.message, self._findings), map(markup.advice, self._advice)
-        return markup.card(colour, self._heading, *findings, *tables, *advice)
+        pictures = [self._timeline.body] if self._timeline else []
+        return markup.card(colour, self._heading, *findings, *pictures, *tables, *advice)

@@ -1,6 +1,7 @@
 """A host function's run on a virtual GPU, with all that it takes to run it again."""
 
 import contextlib
+import functools
 import io
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -8,23 +9,27 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from numba import cuda
 
-from warplab.exercises import plan
-from warplab.exercises.bench import Job
-from warplab.exercises.measuring import Measurement, like_the_virtual_gpus, measure, measure_job, ran_cleanly
-from warplab.exercises.recording import StandIn, describe_failure, recording
-from warplab.exercises.replay import Replay
-from warplab.frontends.selection import current_device, real_gpu_in_use
+from warplab.driver.current import attached_driver, current_device, real_gpu_in_use
+from warplab.driver.real.card import Card, real_gpu_count
+from warplab.driver.virtual.order import Work
+from warplab.exercises.plans import plan
+from warplab.exercises.plans.bench import Job
+from warplab.exercises.plans.measuring import Measurement, like_the_virtual_gpus, measure, measure_job, ran_cleanly
+from warplab.exercises.plans.recording import StandIn, describe_failure, recording
+from warplab.exercises.plans.replay import Replay
+from warplab.exercises.spec.exercise import Home
+from warplab.findings.finding import Finding
+from warplab.frontends.numba import session
 from warplab.frontends.triton.session import Choices
-from warplab.gpu.devices import Device
+from warplab.gpu.devices import MAX_GPUS, Device
 from warplab.gpu.launch import Code
 from warplab.gpu.memory import BadAddress, OutOfMemory
-from warplab.ptx.errors import PtxError
+from warplab.ptx_reader.errors import PtxError
 from warplab.runtime.launcher import Allowance, TooMuchWork
 from warplab.runtime.limits import LaunchError
-from warplab.runtime.real.card import Card
 from warplab.runtime.report import LaunchReport
-from warplab.runtime.virtual import VirtualGpu
 
 UNNAMED = "Your function"
 
@@ -34,10 +39,14 @@ class Profiled:
     name: str
     device: Device
     estimate: bool
+    transfers: bool = False  # whether host arrays stay on the host
     arrays: Sequence[np.ndarray] = ()
+    homes: Sequence[Home] = ()
     steps: Sequence[plan.Step] = ()
     codes: Sequence[Code] = ()
     launches: list[LaunchReport] = field(default_factory=list)
+    races: Sequence[Finding] = ()  # those that no launch completed
+    work: Sequence[Work] = ()
     failure: plan.Failure | None = None
     measured: Measurement | None = None  # where there is a real GPU
     stages: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # of Triton's compiler, by PTX
@@ -51,40 +60,74 @@ class Profiled:
         """Empty if all went well."""
         if self.failure:
             return "not written yet" if self.is_blank else "could not run"
-        return "has errors" if any(launch.errors for launch in self.launches) else ""
+        return "has errors" if any(not finding.is_advice for finding in self.findings) else ""
+
+    @property
+    def findings(self) -> list[Finding]:
+        return [*(finding for launch in self.launches for finding in launch.findings), *self.races]
+
+    @functools.cached_property
+    def gpus(self) -> int:
+        return plan.gpus_needed(self.steps, self.homes)
+
+    @property
+    def counts_copies(self) -> bool:
+        """Then its time is that from the first start to the last end."""
+        return self.transfers or self.gpus > 1
 
     @property
     def seconds(self) -> float:
-        return math.nan if self.failure else sum(launch.seconds for launch in self.launches)
+        if self.failure:
+            return math.nan
+        if self.counts_copies:
+            return max((work.end.seconds for work in self.work), default=0.0)
+        return sum(launch.seconds for launch in self.launches)
 
     @property
     def estimated(self) -> bool:
         return any(launch.estimated for launch in self.launches)
 
-    def replay(self, steps: int | None = None, gpu: VirtualGpu | None = None) -> Replay:
-        replay = Replay(self.device, Allowance(), estimate=self.estimate, gpu=gpu)
-        for array in self.arrays:
-            replay.add_array(array)
-        replay.run(self.steps[:steps], self.codes)
+    def new_replay(self, checks: bool = True) -> Replay:
+        replay = Replay(self.device, Allowance(), checks, estimate=self.estimate, gpus=self.gpus)
+        for array, home in zip(self.arrays, self.homes, strict=True):
+            replay.add_array(array, home=home)
         return replay
 
 
 def _host_copy(value: Any) -> np.ndarray | None:
     """A picture may be drawn long after, when the caller's own array has changed."""
     if hasattr(value, "copy_to_host"):
-        value = value.copy_to_host()
+        with cuda.gpus[session.home_of(value)]:  # whose default stream waits for the work on it
+            value = value.copy_to_host()
         return value if value.flags.forc else np.ascontiguousarray(value)
     return np.array(value, order="A") if isinstance(value, np.ndarray) else None
 
 
+def _home(array: Any, transfers: bool) -> Home:
+    if not isinstance(array, np.ndarray):
+        return session.home_of(array)
+    return ("pinned" if session.is_pinned(array) else "pageable") if transfers else 0
+
+
+def _gpus_in_use() -> int:
+    if driver := attached_driver():
+        return driver.backend.count
+    return min(real_gpu_count(), MAX_GPUS) if real_gpu_in_use() else 1
+
+
 def _record(run: Profiled, function: Callable[..., Any], args: Sequence[Any], choices: Choices) -> None:
     copies = {id(value): copy for value in args if (copy := _host_copy(value)) is not None}
+    homes = {id(value): _home(value, run.transfers) for value in args if id(value) in copies}
     stand_ins = {
-        key: StandIn(copy.shape, copy.dtype, "C" if copy.flags.c_contiguous else "F") for key, copy in copies.items()
+        key: StandIn(copy.shape, copy.dtype, "C" if copy.flags.c_contiguous else "F", homes[key])
+        for key, copy in copies.items()
     }
+    run.homes = [item.home for item in stand_ins.values()]
     # A torch tensor stays one, since the function may use torch on it.
     args = [value.detach().cpu().clone() if hasattr(value, "untyped_storage") else value for value in args]
-    with recording(run.device, allow_library=True) as current:
+    with recording(
+        run.device, allow_library=True, gpus=max(_gpus_in_use(), plan.gpus_needed((), run.homes))
+    ) as current:
         current.recorder.copies_host_memory, current.triton.choices = True, choices
         try:
             run.steps = current.plan(function, [stand_ins.get(id(value), value) for value in args]).steps
@@ -96,40 +139,39 @@ def _record(run: Profiled, function: Callable[..., Any], args: Sequence[Any], ch
 
 
 def _measured(
-    card: Card, replay: Replay, function: Callable[..., Any], args: Sequence[Any], choices: Choices
+    run: Profiled, card: Card, replay: Replay, function: Callable[..., Any], args: Sequence[Any], choices: Choices
 ) -> Measurement:
     """Of the function as it is compiled for the card. Failing that, of the code that was modelled."""
     verify = like_the_virtual_gpus(replay)
     if ran_cleanly(replay) and card.target != replay.device.target:
         with contextlib.redirect_stdout(io.StringIO()):  # what it prints has been seen
-            _record(own := Profiled("", card.as_device(), estimate=False), function, args, choices)
+            _record(own := Profiled("", card.as_device(), False, run.transfers), function, args, choices)
         if not own.failure:
-            return measure_job(card, Job(replay.arrays, own.steps, own.codes), own.device, verify)
+            return measure_job(card, Job(replay.arrays, own.steps, own.codes, homes=own.homes), own.device, verify)
     return measure(card, replay, verify)
 
 
-def _run_on(device: Device, name: str, function: Callable[..., Any], args: Sequence[Any], estimate: bool) -> Profiled:
-    run, choices = Profiled(name, device, estimate), Choices()
-    _record(run, function, args, choices)
+def _run(run: Profiled, function: Callable[..., Any], args: Sequence[Any]) -> Profiled:
+    _record(run, function, args, choices := Choices())
     if not run.failure:
         try:
-            replay = run.replay()
+            (replay := run.new_replay()).run(run.steps, run.codes)
         except (PtxError, LaunchError, OutOfMemory, BadAddress, TooMuchWork) as error:
             run.failure = plan.Failure("raised", str(error))
             return run
-        run.launches = replay.launches
+        run.launches, run.races, run.work = replay.launches, replay.races, replay.work
         if run.launches and (card := real_gpu_in_use()):
-            run.measured = _measured(card, replay, function, args, choices)
+            run.measured = _measured(run, card, replay, function, args, choices)
     return run
 
 
 def run_virtually(
-    name: str, function: Callable[..., Any], args: Sequence[Any], device: Device | None, estimate: bool
+    name: str, function: Callable[..., Any], args: Sequence[Any], device: Device | None, estimate: bool, transfers: bool
 ) -> Profiled:
     """Beside a real GPU the device is still the T4 that the lessons speak of, unless the code needs a newer one."""
-    run = _run_on(device or current_device(), name, function, args, estimate)
+    run = _run(Profiled(name, device or current_device(), estimate, transfers), function, args)
     if run.failure and not run.is_blank and not device and (card := real_gpu_in_use()):
         newer = sorted(set(card.can_run) - {run.device}, key=lambda other: other != card.nearest)
-        runs = (_run_on(other, name, function, args, estimate) for other in newer)
+        runs = (_run(Profiled(name, other, estimate, transfers), function, args) for other in newer)
         return next((other for other in runs if not other.failure), run)
     return run

@@ -6,7 +6,7 @@ from typing import Any
 from warplab.findings.finding import digest
 from warplab.gpu.devices import device_named
 from warplab.runtime.forecast import working
-from warplab.views.pictures import lanes, request, source, stages, touches
+from warplab.views.pictures import lanes, request, source, stages, timeline, touches
 from warplab.views.pictures.picture import Picture
 from warplab.views.pictures.subject import BlockIndex, LaunchIndex, Preference, Subject
 from warplab.views.profile_card import Card
@@ -27,7 +27,10 @@ class Profile:
 
     @property
     def seconds(self) -> float:
-        """The modelled time of all the launches; NaN if the function is blank or could not run."""
+        """The modelled time of all the launches; NaN if the function is blank or could not run.
+
+        With `transfers`, or on several GPUs, it is the time until all the work is over, copies included.
+        """
         return self._run.seconds
 
     @property
@@ -40,7 +43,7 @@ class Profile:
         """Why the function is blank, could not run or has errors; None if all is well."""
         if self._run.failure:
             return self._run.failure.message
-        return "\n\n".join(digest(error for launch in self._run.launches for error in launch.errors)) or None
+        return "\n\n".join(digest(item for item in self._run.findings if not item.is_advice)) or None
 
     def to_pandas(self) -> Any:
         """One row per launch, with its counters, its modelled `seconds` and the kinds of its `findings`."""
@@ -100,6 +103,10 @@ class Profile:
         """A Triton kernel as Triton IR, GPU IR, LLVM IR and PTX. `line`, or a piece of its text, opens that line."""
         return self._draw(stages.stages, launch, line, prefer=stages.is_tritons)
 
+    def timeline(self) -> Any:
+        """When each copy and kernel runs, by the modelled clock, with a row for each stream."""
+        return self if self._run.failure else timeline.timeline(self._run)
+
     def roofline(self, *, launch: LaunchIndex = None) -> Any:
         """The speed of each kernel, or of one launch, against the most that the device allows."""
         from warplab.views.pictures.roofline import roofline_of_kernels
@@ -113,11 +120,14 @@ class Profile:
         return self._draw(Stepper, launch, block, prefer=uses_shared_memory)
 
 
-def profile(function: Callable[..., Any], *args: Any, device: str | None = None, estimate: bool = False) -> Profile:
+def profile(
+    function: Callable[..., Any], *args: Any, device: str | None = None, estimate: bool = False, transfers: bool = False
+) -> Profile:
     """Runs a host function on a virtual GPU, on copies of its arrays, and shows what each launch did.
 
     Arrays may be NumPy's or on the device; the function gets device arrays. Mistakes are shown, not raised.
-    With `estimate`, long launches run only a sample of their blocks.
+    With `estimate`, long launches run only a sample of their blocks. With `transfers`, NumPy's arrays stay on the host,
+    pinned or not as they are, and the function's own copies count in the time.
     """
     chosen = device_named(device) if device else None
     if hasattr(type(function), "__getitem__") or not callable(function):
@@ -127,6 +137,6 @@ def profile(function: Callable[..., Any], *args: Any, device: str | None = None,
         )
     name = getattr(function, "__name__", "")
     with working(f"Profiling {name}" if name.isidentifier() else "Profiling"):
-        run = run_virtually(name if name.isidentifier() else UNNAMED, function, args, chosen, estimate)
+        run = run_virtually(name if name.isidentifier() else UNNAMED, function, args, chosen, estimate, transfers)
     print(*(launch.printed for launch in run.launches), sep="", end="")
     return Profile(run)

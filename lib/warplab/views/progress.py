@@ -3,10 +3,10 @@
 import sys
 from dataclasses import dataclass
 
-from warplab.exercises import progress as stored
 from warplab.exercises.catalog import EXERCISES
-from warplab.exercises.lessons import lessons
-from warplab.exercises.progress import Mark
+from warplab.exercises.course import progress as stored
+from warplab.exercises.course.progress import Mark
+from warplab.lessons import lessons
 from warplab.views import markup
 from warplab.views.grading_mode import is_grading
 from warplab.views.verdicts import summary

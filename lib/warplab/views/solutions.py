@@ -9,9 +9,9 @@ from pygments.lexers import CudaLexer, PythonLexer
 from pygments.style import Style
 from pygments.token import Comment, Keyword
 
-from warplab.exercises.exercise import KernelExercise
-from warplab.exercises.lessons import lessons
-from warplab.exercises.lookup import exercise_named
+from warplab.exercises.course.lookup import exercise_named
+from warplab.exercises.spec.exercise import KernelExercise
+from warplab.lessons import lessons
 from warplab.views import ir_listing, markup
 from warplab.views.grading_mode import is_grading, shows_solutions
 

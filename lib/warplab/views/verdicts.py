@@ -1,7 +1,7 @@
 """A verdict that displays itself."""
 
-from warplab.exercises.progress import Mark
-from warplab.exercises.verdict import Verdict
+from warplab.exercises.course.progress import Mark
+from warplab.exercises.judging.verdict import Verdict
 from warplab.views import markup
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 
 class _AttachAfterImport:
-    """Waits for numba.cuda: most children never import it, and should not pay for it."""
+    """Waits for numba.cuda: most children never import it, and should not pay for it. Some have no wrapt either."""
 
     def find_spec(self, name: str, *_: Any) -> importlib.machinery.ModuleSpec | None:
         if name != "numba.cuda":
@@ -23,7 +23,9 @@ class _AttachAfterImport:
             def execute_and_attach(module: ModuleType) -> None:
                 execute(module)
                 sys.modules["numba"].cuda = module  # type: ignore[attr-defined]
-                importlib.import_module("warplab").use(os.environ["WARPLAB_CHILD_DEVICE"])
+                importlib.import_module("warplab").use(
+                    os.environ["WARPLAB_CHILD_DEVICE"], gpus=int(os.environ["WARPLAB_CHILD_GPUS"])
+                )
 
             spec.loader.exec_module = execute_and_attach
         return spec

@@ -1,4 +1,4 @@
-"""Every exercise, in the order of the course. Each file here holds one lesson's `EXERCISES`.
+"""Every exercise, in the order of the course. The file MODULE/LESSON.py holds that lesson's `EXERCISES`.
 
 A name, once released, is permanent.
 """
@@ -7,7 +7,7 @@ import importlib
 import pkgutil
 from collections.abc import Iterable
 
-from warplab.exercises.exercise import Exercise
+from warplab.exercises.spec.exercise import Exercise
 
 
 def by_name(exercises: Iterable[Exercise]) -> dict[str, Exercise]:
@@ -20,7 +20,7 @@ def by_name(exercises: Iterable[Exercise]) -> dict[str, Exercise]:
 
 EXERCISES = by_name(
     exercise
-    for module in pkgutil.iter_modules(__path__)
-    if not module.name.startswith("_")
-    for exercise in importlib.import_module(f"{__name__}.{module.name}").EXERCISES
+    for found in pkgutil.walk_packages(__path__, f"{__name__}.")
+    if not found.ispkg and "._" not in found.name
+    for exercise in importlib.import_module(found.name).EXERCISES
 )

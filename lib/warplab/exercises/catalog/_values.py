@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from warplab.exercises.differences import describe_difference
+from warplab.exercises.spec.differences import describe_difference
 
 _CLOSE = 2e-5  # of the largest value: float32 sums of a few hundred terms, in any order
 

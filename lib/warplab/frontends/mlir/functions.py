@@ -11,6 +11,7 @@ import numpy as np
 from numba import cuda
 from numba.cuda.cuda_paths import get_cuda_paths
 
+from warplab.driver.current import current_device, driver_in_use
 from warplab.frontends.arguments import geometry_of, module_numbers
 from warplab.frontends.mlir.diagnostics import MlirError, explained
 from warplab.frontends.mlir.messages import ALIGNMENT, PAYLOAD, Buffer, Call, GpuProgram, Signature, Type
@@ -125,8 +126,7 @@ class Function:
             raise ValueError(f"The targets are {', '.join(_TARGETS)}, not {target!r}.")
         call, _ = self._call(values), self._outputs()
         if target == "ptx":
-            backend = session.attached_backend()
-            program, _ = _gpu_program(call, backend.device.target if backend else 75)
+            program, _ = _gpu_program(call, current_device().target)
             text = "\n".join(dict.fromkeys(launch.ptx for launch in program.launches))
             return re.sub(r"(?m)^\s*(\.loc|\.file|\$L__(tmp|func_)).*\n", "", text)
         with explained(f"@{self.__name__} cannot be compiled", self._text):
@@ -146,7 +146,7 @@ class Function:
 
         An array for each result follows the arguments.
         """
-        backend, outputs, names = session.backend_in_use(), self._outputs(), self._names()
+        driver, outputs, names = driver_in_use(), self._outputs(), self._names()
         if len(values) != len(names) + len(outputs):
             wanted = f"{len(names)} arguments" + f", and then {len(outputs)} for its results" * bool(outputs)
             raise MlirError(f"@{self.__name__} takes {wanted}. It was given {len(values)}.")
@@ -156,7 +156,7 @@ class Function:
         named = [pair for pair in zip([*names, *["out"] * len(outputs)], values, strict=True) if _is_array(pair[1])]
         views = [(name, session.array_argument(array, 0, copies_back)) for name, array in named]
         is_aligned = not any((view.ptr or 0) % ALIGNMENT for _, view in views)
-        program, module = _gpu_program(call, min(backend.device.target, NEWEST_TARGET), is_aligned)
+        program, module = _gpu_program(call, min(driver.device.target, NEWEST_TARGET), is_aligned)
         scratch = [
             (f"line {at}'s buffer", cuda.device_array(item.shape or 1, item.dtype)) for item, at in program.scratch
         ]
@@ -164,7 +164,7 @@ class Function:
         pointers = [_pointer(name, view) for name, view in views]
         for launch in program.launches:
             geometry, arguments = geometry_of(launch.grid, launch.block, 0), [pointers[n] for n in launch.buffers]
-            backend.launch(Launch(self._code(launch.entry, launch.ptx), module, geometry, tuple(arguments)), 0)
+            driver.launch(Launch(self._code(launch.entry, launch.ptx), module, geometry, tuple(arguments)), 0)
         for copy_back in copies_back:
             copy_back()
 

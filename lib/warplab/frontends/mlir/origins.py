@@ -4,7 +4,7 @@ import io
 import re
 from typing import Any
 
-from warplab.frontends.user_code import source_line
+from warplab.runtime.user_code import source_line
 
 _COMMENT = re.compile(r" // made on line (\d{1,9}): (.*)")
 _PTX_PLACE = re.compile(r"(\.loc|inlined_at)\s+(\d+) (\d+)")

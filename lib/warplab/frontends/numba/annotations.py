@@ -18,9 +18,9 @@ from numba.cuda.np import arrayobj
 
 from warplab.frontends.numba.widening import float64_origins
 from warplab.frontends.patching import Patch
-from warplab.frontends.user_code import is_user_file
 from warplab.gpu.core.layout import MAX_OPERANDS
 from warplab.gpu.launch import ArrayInfo, IndexSite, Line, Widening
+from warplab.runtime.user_code import is_user_file
 
 _NOTE = re.compile(r"^ *; warplab-(index|shared|float64) (\{.*\})$", re.MULTILINE)
 # Only a debugger needs these, and NVVM can fail on them beside an index check and a barrier that it finds redundant.

@@ -10,8 +10,8 @@ from typing import Any, NoReturn
 from numba.cuda import dispatcher
 
 from warplab.frontends.patching import Patch
-from warplab.frontends.user_code import is_user_file, source_line, without_colour
 from warplab.runtime.errors import show_briefly
+from warplab.runtime.user_code import is_user_file, source_line, without_colour
 
 _PLACE = re.compile(r'File "(.+?)", line (\d+)')
 _NOISE = ("Failed in cuda mode", "During:", "File ", "Pass ", "raised from")

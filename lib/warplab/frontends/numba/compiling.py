@@ -11,21 +11,22 @@ from typing import Any
 import numba.cuda
 from cuda.bindings import driver as binding
 from numba.cuda import codegen, config, dispatcher
-from numba.cuda.cudadrv import devices, driver, nvvm
+from numba.cuda.cudadrv import devices, nvvm
+from numba.cuda.cudadrv.driver import FuncAttr, MemoryPointer
 
+from warplab.driver.calls import Driver
 from warplab.frontends import nvrtc
 from warplab.frontends.arguments import module_numbers
 from warplab.frontends.numba import annotations, compile_errors
 from warplab.frontends.numba.frozen_globals import Frozen, freeze_globals
 from warplab.frontends.patching import Patch
-from warplab.frontends.user_code import source_lines
 from warplab.gpu.devices import Device
 from warplab.gpu.launch import Code
 from warplab.gpu.loading.program import link, load_program
 from warplab.perf.occupancy import max_threads_per_block
-from warplab.ptx.errors import UnsupportedPtx
-from warplab.runtime.backend import Backend
+from warplab.ptx_reader.errors import UnsupportedPtx
 from warplab.runtime.limits import resources_of
+from warplab.runtime.user_code import source_lines
 
 _compile_cuda = dispatcher.compile_cuda
 
@@ -114,12 +115,12 @@ class VirtualFunction:
 
     initialized = True
 
-    def __init__(self, library: Any, backend: Backend) -> None:
+    def __init__(self, library: Any, driver: Driver) -> None:
         self.name, self.number = library._entry_name, next(module_numbers)
-        self.code = _describe(library, backend.device)
+        self.code = _describe(library, driver.device)
         self.frozen_globals = list(_frozen_globals(library))
-        self._backend, self._device = backend, backend.device
-        weakref.finalize(self, backend.unload, self.number)
+        self._driver, self._device = driver, driver.device
+        weakref.finalize(self, driver.unload, self.number)
         for set_up in library._setup_functions:
             set_up(self)
         for tear_down in library._teardown_functions:
@@ -130,7 +131,7 @@ class VirtualFunction:
     @functools.cached_property
     def attrs(self) -> Any:
         program, registers = load_program(self.code.ptx, self.name), resources_of(self.code, self._device).registers
-        return driver.FuncAttr(
+        return FuncAttr(
             regs=registers,
             shared=program.static_shared_bytes,
             local=program.stack_bytes,
@@ -139,8 +140,8 @@ class VirtualFunction:
         )
 
     def get_global_symbol(self, name: str) -> tuple[Any, int]:
-        address, size = self._backend.variable(self.code, self.number, name)
-        return driver.MemoryPointer(devices.get_context(), binding.CUdeviceptr(address), size), size
+        address, size = self._driver.variable(self.code, self.number, name)
+        return MemoryPointer(devices.get_context(), binding.CUdeviceptr(address), size), size
 
     def set_shared_memory_carveout(self, *_: Any, **__: Any) -> None:
         """The time model has no cache for this to change."""
@@ -148,7 +149,7 @@ class VirtualFunction:
     cache_config = set_shared_memory_carveout
 
 
-def compile_patches(backend: Backend) -> Iterator[Patch]:
+def compile_patches(driver: Driver) -> Iterator[Patch]:
     # Kept apart from Numba's own cache of functions, which belongs to the real GPU if there is one.
     functions: weakref.WeakKeyDictionary[Any, dict[str, VirtualFunction]] = weakref.WeakKeyDictionary()
 
@@ -156,9 +157,9 @@ def compile_patches(backend: Backend) -> Iterator[Patch]:
         if library._entry_name is None:
             raise RuntimeError("Missing entry_name - are you trying to get the cufunc for a device function?")
         by_device = functions.setdefault(library, {})
-        if backend.device.name not in by_device:
-            by_device[backend.device.name] = VirtualFunction(library, backend)
-        return by_device[backend.device.name]
+        if driver.device.name not in by_device:
+            by_device[driver.device.name] = VirtualFunction(library, driver)
+        return by_device[driver.device.name]
 
     yield codegen.CUDACodeLibrary, "get_cufunc", get_function
     yield dispatcher, "compile_cuda", _compile_with_lines

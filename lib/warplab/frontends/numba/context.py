@@ -1,70 +1,52 @@
-"""Numba's device, context and runtime, over a backend."""
+"""Numba's devices, contexts and runtime, over the driver."""
 
 import contextlib
-import itertools
-import mmap
+import functools
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 from cuda.bindings import driver as binding
-from numba.cuda.cudadrv import devices, driver
+from numba.cuda.cudadrv import devices
+from numba.cuda.cudadrv import driver as numba_driver
 
-from warplab.gpu import devices as limits
+from warplab.driver.attributes import attributes_of
+from warplab.driver.calls import Driver
+from warplab.driver.cuda_names import FIRST_CONTEXT
+from warplab.driver.errors import DriverError
 from warplab.gpu.core.native import address_of
-from warplab.gpu.devices import Device
-from warplab.gpu.memory import OutOfMemory
+from warplab.gpu.devices import MAX_GPUS
+from warplab.gpu.memory import host_bytes
 from warplab.perf.occupancy import occupancy_of
-from warplab.runtime.backend import Backend
-
-_handles = itertools.count(16)  # 0, 1 and 2 are CUDA's default streams
+from warplab.runtime.errors import show_briefly
 
 
-def _attributes(device: Device) -> dict[str, int]:
-    return {
-        **{f"MAX_BLOCK_DIM_{axis}": size for axis, size in zip("XYZ", limits.MAX_BLOCK, strict=True)},
-        **{f"MAX_GRID_DIM_{axis}": size for axis, size in zip("XYZ", limits.MAX_GRID, strict=True)},
-        **dict.fromkeys(("CAN_MAP_HOST_MEMORY", "COOPERATIVE_LAUNCH", "MANAGED_MEMORY", "CONCURRENT_KERNELS"), 1),
-        **dict.fromkeys(("PCI_DOMAIN_ID", "PCI_BUS_ID", "PCI_DEVICE_ID", "KERNEL_EXEC_TIMEOUT", "TCC_DRIVER"), 0),
-        "ASYNC_ENGINE_COUNT": 2,
-        "CLOCK_RATE": int(device.clock_hz / 1000),
-        "COMPUTE_CAPABILITY_MAJOR": device.capability[0],
-        "COMPUTE_CAPABILITY_MINOR": device.capability[1],
-        "L2_CACHE_SIZE": device.l2_bytes,
-        "MAX_BLOCKS_PER_MULTIPROCESSOR": device.blocks_per_sm,
-        "MAX_REGISTERS_PER_BLOCK": limits.REGISTERS_PER_SM,
-        "MAX_REGISTERS_PER_MULTIPROCESSOR": limits.REGISTERS_PER_SM,
-        "MAX_SHARED_MEMORY_PER_BLOCK": limits.STATIC_SHARED_LIMIT,
-        "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN": device.shared_per_block,
-        "MAX_SHARED_MEMORY_PER_MULTIPROCESSOR": device.shared_per_sm,
-        "MAX_THREADS_PER_BLOCK": limits.MAX_THREADS_PER_BLOCK,
-        "MAX_THREADS_PER_MULTIPROCESSOR": device.threads_per_sm,
-        "MULTIPROCESSOR_COUNT": device.sm_count,
-        "SINGLE_TO_DOUBLE_PRECISION_PERF_RATIO": device.float32_lanes // device.float64_lanes,
-        "TOTAL_CONSTANT_MEMORY": limits.CONSTANT_LIMIT,
-        "WARP_SIZE": 32,
-    }
+@contextlib.contextmanager
+def with_numbas_errors() -> Iterator[None]:
+    try:
+        yield
+    except DriverError as error:
+        translated = numba_driver.CudaAPIError(getattr(binding.CUresult, error.status), error.explanation)
+        show_briefly(translated, str(error))
+        raise translated from None
 
 
-class VirtualDevice(driver.Device):
-    id = 0
-    uuid = "GPU-00000000-0000-0000-0000-000000000000"
-
-    def __init__(self, backend: Backend) -> None:
-        self._backend = backend
-        self.primary_context = VirtualContext(self, backend)
+class VirtualDevice(numba_driver.Device):
+    def __init__(self, driver: Driver, number: int) -> None:
+        self._driver, self.id, self.uuid = driver, number, f"GPU-00000000-0000-0000-0000-{number:012}"
+        self.primary_context = VirtualContext(self, driver)
 
     @property
     def name(self) -> str:
-        return f"{self._backend.device.title} (virtual)"
+        return f"{self._driver.device.title} (virtual)"
 
     @property
     def compute_capability(self) -> tuple[int, int]:
-        return self._backend.device.capability
+        return self._driver.device.capability
 
     def __getattr__(self, attribute: str) -> int:
-        if attribute.isupper() and attribute in (known := _attributes(self._backend.device)):
+        if attribute.isupper() and attribute in (known := attributes_of(self._driver.device, self.id)):
             return known[attribute]
         raise AttributeError(f"The virtual GPU has no attribute {attribute}.")
 
@@ -72,47 +54,59 @@ class VirtualDevice(driver.Device):
         self.primary_context.reset()
 
 
-class VirtualContext(driver.Context):
-    def __init__(self, device: VirtualDevice, backend: Backend) -> None:
-        super().__init__(weakref.proxy(device), binding.CUcontext(1))
-        self.backend = backend
-        self.device_addresses: dict[int, int] = {}  # of mapped host memory
+class _MappedMemory(numba_driver.MappedMemory):
+    """Numba's own asks the driver for the address, which may be a real driver."""
 
-    def _owned(self, make: Callable[..., Any], pointer: Any, size: int, address: int, **extra: Any) -> Any:
+    def __init__(self, context: Any, address: Any, size: int, finalizer: Any, memory: np.ndarray, owner: Any) -> None:
+        numba_driver.AutoFreePointer.__init__(self, context, address, size, finalizer=finalizer)
+        self.owned, self._buflen_ = (memory, owner), size
+        self.handle = self.host_pointer = self._bufptr_ = address_of(memory)
+
+
+class VirtualContext(numba_driver.Context):
+    def __init__(self, device: VirtualDevice, driver: Driver) -> None:
+        super().__init__(weakref.proxy(device), binding.CUcontext(FIRST_CONTEXT + device.id))
+        self._driver = driver
+
+    def _owned(self, make: Callable[..., Any], address: int, size: int, *more: Callable[[], None]) -> Any:
         """Numba's array owns the pointer, and the context keeps it alive until the last view has gone."""
 
         def release() -> None:
             self.allocations.pop(address, None)
-            self.backend.free(address)
+            self._driver.free(address)
+            for step in more:
+                step()
 
-        memory = self.allocations[address] = make(weakref.proxy(self), pointer, size, finalizer=release, **extra)
-        return memory
+        self.allocations[address] = make(weakref.proxy(self), binding.CUdeviceptr(address), size, finalizer=release)
+        return self.allocations[address].own()
 
+    @with_numbas_errors()
     def memalloc(self, size: int) -> Any:
-        try:
-            address = self.backend.allocate(size)
-        except OutOfMemory as error:
-            raise driver.CudaAPIError(binding.CUresult.CUDA_ERROR_OUT_OF_MEMORY, str(error)) from None
-        return self._owned(driver.AutoFreePointer, binding.CUdeviceptr(address), size, address).own()
+        return self._owned(numba_driver.AutoFreePointer, self._driver.allocate(size), size)
+
+    @with_numbas_errors()
+    def _pinned(self, memory: np.ndarray, owner: Any, mapped: bool) -> Any:
+        unpin = functools.partial(self._driver.unpin, memory)
+        if mapped:
+            make = functools.partial(_MappedMemory, memory=memory, owner=owner)
+            return self._owned(make, self._driver.map(memory), memory.size, unpin)
+        return numba_driver.PinnedMemory(weakref.proxy(self), address_of(memory), memory.size, owner, unpin)
 
     def mempin(self, owner: Any, pointer: int, size: int, mapped: bool = False) -> Any:
-        if not mapped:
-            return driver.PinnedMemory(weakref.proxy(self), pointer, size, owner=owner)
-        address = self.device_addresses[pointer] = self.backend.map_host_memory(pointer, size)
-        return self._owned(driver.MappedMemory, pointer, size, address, owner=owner).own()
+        self._driver.pin(memory := host_bytes(pointer, size))
+        return self._pinned(memory, owner, mapped)
 
     def memhostalloc(self, size: int, mapped: bool = False, portable: bool = False, wc: bool = False) -> Any:
-        pages = np.frombuffer(mmap.mmap(-1, max(1, size), mmap.MAP_PRIVATE), np.uint8)
-        return self.mempin(pages, address_of(pages), size, mapped)
+        return self._pinned(memory := self._driver.allocate_pinned(size), memory, mapped)
 
     def memallocmanaged(self, size: int, attach_global: bool = True) -> Any:
         return self.memhostalloc(size, mapped=True)
 
     def get_memory_info(self) -> Any:
-        return driver.MemoryInfo(*self.backend.free_and_total_bytes())
+        return numba_driver.MemoryInfo(*self._driver.free_and_total_bytes())
 
     def get_active_blocks_per_multiprocessor(self, func: Any, blocksize: int, memsize: int, flags: Any = None) -> int:
-        return occupancy_of(self.backend.device, blocksize, func.attrs.regs, func.attrs.shared + memsize).blocks_per_sm
+        return occupancy_of(self._driver.device, blocksize, func.attrs.regs, func.attrs.shared + memsize).blocks_per_sm
 
     def get_max_potential_block_size(self, func: Any, *_: Any, **__: Any) -> tuple[Any, int]:
         return binding.CUresult.CUDA_SUCCESS, func.attrs.maxthreads
@@ -125,34 +119,64 @@ class VirtualContext(driver.Context):
         )
 
     def create_stream(self) -> Any:
-        return driver.Stream(binding.CUstream(next(_handles)))
+        handle = self._driver.create_stream()
+        return numba_driver.Stream(binding.CUstream(handle), functools.partial(self._driver.destroy, handle))
 
     def create_event(self, timing: bool = True) -> Any:
-        return driver.Event(binding.CUevent(next(_handles)))
-
-    def synchronize(self) -> None:
-        self.backend.timeline.synchronize()
+        handle = self._driver.create_event()
+        return numba_driver.Event(binding.CUevent(handle), functools.partial(self._driver.destroy, handle))
 
     def reset(self) -> None:
         self.allocations.clear()
 
     def push(self) -> None:
-        """There is one context, and it is always current."""
+        self._driver.push_gpu(self.device.id)
 
-    pop = prepare_for_use = push
+    def pop(self) -> None:
+        self._driver.pop_gpu()
+
+    def prepare_for_use(self) -> None:
+        """It always is."""
+
+
+class Gpus(list):
+    """Says how to get more."""
+
+    def __init__(self, driver: Driver, every: list[Any]) -> None:
+        super().__init__(every[: driver.backend.count])
+        self._driver = driver
+
+    def __getitem__(self, number: Any) -> Any:
+        try:
+            if isinstance(number, int) and number >= 0:
+                self._driver.require_gpu(number)
+        except DriverError as error:
+            raise IndexError(error.explanation) from None
+        return super().__getitem__(number)
 
 
 class VirtualRuntime:
-    def __init__(self, backend: Backend) -> None:
-        self.device = VirtualDevice(backend)
-        self.context = self.device.primary_context
-        self.gpus = [devices._DeviceContextManager(self.device)]
+    def __init__(self, driver: Driver) -> None:
+        self._driver = driver
+        self._every = [devices._DeviceContextManager(VirtualDevice(driver, number)) for number in range(MAX_GPUS)]
+
+    @property
+    def gpus(self) -> Gpus:
+        return Gpus(self._driver, self._every)
+
+    @property
+    def current(self) -> Any:
+        return self._every[self._driver.gpu]
 
     def ensure_context(self) -> contextlib.AbstractContextManager[None]:
         return contextlib.nullcontext()
 
     def get_or_create_context(self, number: int | None) -> VirtualContext:
-        return self.gpus[int(number or 0)].get_primary_context()
+        if number is not None:
+            self.gpus[int(number)].primary_context.push()
+        return self.current.primary_context
 
     def reset(self) -> None:
-        self.device.reset()
+        self._driver.restart()
+        for gpu in self._every:
+            gpu.reset()

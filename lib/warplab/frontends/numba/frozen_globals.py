@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from warplab.findings.finding import Finding
-from warplab.frontends.user_code import calling_step, is_user_file
+from warplab.runtime.user_code import calling_step, is_user_file
 
 _MAX_ARRAY_BYTES = 2**16  # a larger one would not fit in constant memory
 _PLAIN = (int, float, complex, str, tuple, np.generic)

@@ -13,13 +13,13 @@ from numba.cuda import dispatcher, types
 from numba.cuda.cudadrv import devicearray
 from numba.cuda.typing.typeof import Purpose, typeof
 
+from warplab.driver.calls import Driver
 from warplab.findings.finding import Finding
 from warplab.frontends.arguments import geometry_of, wrong_argument
 from warplab.frontends.numba.compiling import VirtualFunction
 from warplab.frontends.numba.frozen_globals import stale_globals
 from warplab.frontends.patching import Patch
 from warplab.gpu.launch import ArrayInfo, Launch, Pointer
-from warplab.runtime.backend import Backend
 
 _ARRAY_HEADER = 5  # meminfo, parent, size, itemsize and pointer come before the shape and the strides
 _launch, _prepare_args = dispatcher._Kernel.launch, dispatcher._Kernel._prepare_args
@@ -99,6 +99,7 @@ def _as_argument(value: Any) -> bytes | Pointer:
 def argument_to_device(hint: Any, afterwards: list[Callable[[], Any]], stream: Any = 0) -> Any:
     """Numba's own version allocates through cuda.core, which needs the driver."""
     copies_in = getattr(hint, "copy_input", True)
+    stream = stream if int(getattr(stream, "handle", stream)) else 0  # there the copy back always waits
     array, was_on_host = devicearray.auto_device(hint.value, stream=stream, copy=copies_in)
     writable = isinstance(hint.value, np.ndarray | np.void) and hint.value.flags["WRITEABLE"]
     if was_on_host and writable and isinstance(hint, hints.Out):
@@ -108,13 +109,13 @@ def argument_to_device(hint: Any, afterwards: list[Callable[[], Any]], stream: A
     return array._strided_memory_view_shim
 
 
-def launch_patches(backend: Backend) -> Iterator[Patch]:
+def launch_patches(driver: Driver) -> Iterator[Patch]:
     def launch_kernel(
         kernel: Any, values: tuple[Any, ...], grid: Any, block: Any, stream: Any = 0, shared: int = 0
     ) -> None:
         function = kernel._codelibrary.get_cufunc()
         if mistakes := list(_mismatches(kernel, function.code.name, values)):
-            backend.launch(Launch(function.code, function.number, geometry_of(grid, block, shared), ()), 0, mistakes)
+            driver.launch(Launch(function.code, function.number, geometry_of(grid, block, shared), ()), 0, mistakes)
             return
         token = _call.set(_Call(iter(_parameter_names(kernel))))
         try:
@@ -126,7 +127,7 @@ def launch_patches(backend: Backend) -> Iterator[Patch]:
         geometry = geometry_of(settings.grid, settings.block, settings.shmem_size)
         launch = Launch(function.code, function.number, geometry, tuple(map(_as_argument, values)))
         advice = list(stale_globals(function.code.name, function.frozen_globals))
-        backend.launch(launch, int(getattr(stream, "handle", stream)), advice)
+        driver.launch(launch, int(getattr(stream, "handle", stream)), advice)
 
     yield dispatcher._Kernel, "launch", launch_kernel
     yield dispatcher._Kernel, "_prepare_args", _flatten_and_label

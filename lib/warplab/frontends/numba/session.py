@@ -1,4 +1,4 @@
-"""Attaches a backend to Numba, and takes it off again."""
+"""Attaches a driver to Numba, and takes it off again."""
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -8,28 +8,28 @@ import numpy as np
 from numba import cuda
 from numba.cuda import config
 from numba.cuda.api_util import prepare_shape_strides_dtype
-from numba.cuda.cudadrv import devicearray, devices, driver
+from numba.cuda.cudadrv import devicearray, devices
+from numba.cuda.cudadrv import driver as numba_driver
 
+from warplab.driver import current
+from warplab.driver.calls import Driver
 from warplab.frontends.numba.compiling import compile_patches
-from warplab.frontends.numba.context import VirtualRuntime
-from warplab.frontends.numba.driver_calls import driver_patches
+from warplab.frontends.numba.driver_calls import driver_additions, driver_patches
 from warplab.frontends.numba.launching import argument_to_device, launch_patches
 from warplab.frontends.numba.twins import Twins
 from warplab.frontends.patching import patched
 from warplab.gpu.launch import ArrayInfo, Pointer
-from warplab.runtime.backend import Backend
-from warplab.runtime.real.card import usable_card
-from warplab.runtime.real.gpu import RealGpu, real_gpu
 
 
 @contextmanager
-def attached(backend: Backend) -> Iterator[None]:
-    """May be nested: a recording goes on top of a virtual GPU as it does on top of a real one."""
+def attached(driver: Driver) -> Iterator[None]:
+    """Makes it the current driver, for Numba and all the other front ends."""
     if config.ENABLE_CUDASIM:
         raise RuntimeError("NUMBA_ENABLE_CUDASIM is set, so Numba compiles nothing. Unset it and start again.")
-    patches = [*driver_patches(VirtualRuntime(backend)), *compile_patches(backend), *launch_patches(backend)]
+    patches = [*driver_patches(driver), *compile_patches(driver), *launch_patches(driver)]
     # Numba warns of any grid under 128 blocks, which is nearly every example in a course.
-    with patched([*patches, (config, "CUDA_LOW_OCCUPANCY_WARNINGS", 0)]):
+    patches.append((config, "CUDA_LOW_OCCUPANCY_WARNINGS", 0))
+    with patched(patches, driver_additions(driver)), current.attached(driver):
         yield
 
 
@@ -40,21 +40,22 @@ def compiling_afresh(inspect_kernel: Callable[[Any, Any], None]) -> AbstractCont
 
 def array_at(address: int, shape: tuple[int, ...], dtype: np.dtype, order: str) -> Any:
     shape, strides, dtype = prepare_shape_strides_dtype(shape, None, dtype, order)
-    size = driver.memory_size_from_info(shape, strides, dtype.itemsize)
-    memory = driver.MemoryPointer(devices.get_context(), driver.binding.CUdeviceptr(address), size)
+    size = numba_driver.memory_size_from_info(shape, strides, dtype.itemsize)
+    memory = numba_driver.MemoryPointer(devices.get_context(), numba_driver.binding.CUdeviceptr(address), size)
     return devicearray.DeviceNDArray(shape, strides, dtype, gpu_data=memory)
 
 
-def attached_backend() -> Backend | None:
-    runtime = devices._runtime
-    return runtime.context.backend if isinstance(runtime, VirtualRuntime) else None
+def home_of(array: Any) -> int:
+    """The number of the GPU that a device array is on."""
+    return int(array.gpu_data.context.device.id) if array.size else 0
 
 
-def backend_in_use() -> Backend | RealGpu:
-    """For the front ends that launch by themselves."""
-    if not (attached_backend() or usable_card()):
-        raise RuntimeError("There is no GPU to run on. Call warplab.use() first, for a virtual one.")
-    return attached_backend() or real_gpu()
+def is_pinned(array: np.ndarray) -> bool:
+    """Whether it is, or is a view of, a `cuda.pinned_array` or `cuda.mapped_array`."""
+    owner: Any = array
+    while isinstance(owner, np.ndarray | memoryview):
+        owner = owner.obj if isinstance(owner, memoryview) else owner.base
+    return isinstance(owner, numba_driver.PinnedMemory | numba_driver.MappedOwnedPointer)
 
 
 def pointer_to(name: str, view: Any) -> Pointer:

@@ -11,10 +11,10 @@ from triton.compiler.errors import CompilationError
 from triton.runtime.errors import OutOfResources
 from triton.runtime.jit import JITFunction
 
-from warplab.frontends.selection import current_device
+from warplab.driver.current import current_device
 from warplab.frontends.triton.unfilled import places_in
-from warplab.frontends.user_code import calling_step, is_user_file, source_line
 from warplab.runtime.errors import Unfinished, show_briefly
+from warplab.runtime.user_code import calling_step, is_user_file, source_line
 
 _INT8_DOT = re.compile(r"tt\.dot .*xi8> .*")
 _CONSTEXPR = (

@@ -9,11 +9,11 @@ from triton.runtime.errors import PTXASError
 from warplab.frontends.arguments import module_numbers
 from warplab.frontends.triton.session import afresh
 from warplab.frontends.triton.unfilled import unfilled_loads
-from warplab.frontends.user_code import is_user_file, source_line, with_uncalled_barriers
 from warplab.gpu.launch import Code
 from warplab.gpu.loading.program import link
 from warplab.perf.resources import run_assembler
-from warplab.ptx.errors import PtxError
+from warplab.ptx_reader.errors import PtxError
+from warplab.runtime.user_code import is_user_file, source_line, with_uncalled_barriers
 
 _DEBUG_SECTION = re.compile(r"^\s*\.section\s+\.debug_.*", re.MULTILINE | re.DOTALL)
 _FILE = re.compile(r'^\s*\.file\s+(\d+)\s+"(.*)"', re.MULTILINE)

@@ -1,4 +1,4 @@
-"""Triton's driver, over whichever backend is attached."""
+"""Triton's driver, over whichever of warplab's is attached."""
 
 import contextvars
 from typing import Any
@@ -7,31 +7,31 @@ from triton import testing
 from triton.backends.compiler import GPUTarget
 from triton.runtime import driver
 
-from warplab.frontends.selection import current_device
+from warplab.driver.attributes import attributes_of
+from warplab.driver.current import current_device
 from warplab.frontends.triton.compiling import Function
 from warplab.frontends.triton.launching import Launcher
-from warplab.gpu.devices import REGISTERS_PER_SM
 from warplab.perf.occupancy import max_threads_per_block
 from warplab.runtime.limits import resources_of
 
 _FIRST_DEVICE = 1000  # Triton keeps kernels and limits by device number, and real GPUs count from 0
+_PROPERTIES = {
+    "max_shared_mem": "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN",
+    "max_num_regs": "MAX_REGISTERS_PER_BLOCK",
+    "multiprocessor_count": "MULTIPROCESSOR_COUNT",
+    "warpSize": "WARP_SIZE",
+    "sm_clock_rate": "CLOCK_RATE",
+    "mem_clock_rate": "MEMORY_CLOCK_RATE",
+    "mem_bus_width": "GLOBAL_MEMORY_BUS_WIDTH",
+}
 
 loading = contextvars.ContextVar[Any]("loading")  # Triton hands a driver only the machine code, and we need the PTX
 
 
 class Utils:
     def get_device_properties(self, _: Any = None) -> dict[str, int]:
-        device = current_device()
-        return {
-            "max_shared_mem": device.shared_per_block,
-            "max_num_regs": REGISTERS_PER_SM,
-            "multiprocessor_count": device.sm_count,
-            "warpSize": 32,
-            "sm_clock_rate": int(device.clock_hz / 1000),
-            # In kHz and bits: a double-rate bus of this width at this clock has the modelled bandwidth.
-            "mem_clock_rate": int(device.dram_bytes_per_second / 64 / 1000),
-            "mem_bus_width": 256,
-        }
+        attributes = attributes_of(current_device())
+        return {name: attributes[attribute] for name, attribute in _PROPERTIES.items()}
 
     def load_binary(self, *_: Any) -> tuple[Function, Function, int, int, int]:
         """The module, the function, its registers, its spilled words and the most threads that it can have."""

@@ -1,4 +1,4 @@
-"""Every change that warplab makes to Triton. Each steps aside while no backend is attached, as on a real GPU."""
+"""Every change that warplab makes to Triton. Each steps aside while no driver is attached, as on a real GPU."""
 
 import functools
 import os
@@ -15,20 +15,20 @@ from triton.compiler.compiler import ASTSource, CompiledKernel
 from triton.runtime.autotuner import Autotuner
 from triton.runtime.driver import DriverConfig
 from triton.runtime.jit import JITFunction
+from wrapt import when_imported
 
-from warplab.frontends.imports import when_imported
-from warplab.frontends.numba.session import attached_backend
+from warplab.driver.current import attached_driver
+from warplab.driver.real.card import usable_card
 from warplab.frontends.numba.tensors import add_tensor_methods
 from warplab.frontends.triton import benchmarks, compile_errors, compiling, native, tuning
 from warplab.frontends.triton.driver import Driver, loading
 from warplab.frontends.triton.session import afresh
-from warplab.runtime.real.card import usable_card
 
 
 def _while_attached(original: Callable[..., Any], hook: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(original)
     def either(*arguments: Any, **options: Any) -> Any:
-        if attached_backend() is None:
+        if attached_driver() is None:
             return original(*arguments, **options)
         return hook(original, *arguments, **options)
 
@@ -64,7 +64,7 @@ def _naming_obstacles(run: Callable[..., Any]) -> Callable[..., Any]:
         try:
             return run(*arguments, **options)
         except (RuntimeError, OSError, ImportError, subprocess.CalledProcessError) as error:
-            for obstacle in native.obstacles(card) if not attached_backend() and (card := usable_card()) else ():
+            for obstacle in native.obstacles(card) if not attached_driver() and (card := usable_card()) else ():
                 error.add_note(obstacle)
             raise
 
@@ -116,8 +116,8 @@ def _refuse_device_arrays(interpreter: Any) -> None:
 def install() -> None:
     os.environ.setdefault("TRITON_DEFAULT_FP_FUSION", "1")  # the default, of which Triton 3.9 warns unless it is set
     add_tensor_methods()
-    when_imported("triton.runtime.interpreter", _refuse_device_arrays)
-    when_imported("torch", _answer_for_torch)
+    when_imported("triton.runtime.interpreter")(_refuse_device_arrays)
+    when_imported("torch")(_answer_for_torch)
     DriverConfig.active = property(_while_attached(DriverConfig.active.fget, lambda *_: Driver()))
     JITFunction.run = _naming_obstacles(_while_attached(JITFunction.run, _run))
     Autotuner.run = tuning.keeping_devices_apart(_while_attached(Autotuner.run, tuning.run))

@@ -10,13 +10,14 @@ import numpy as np
 from triton.backends.nvidia import driver as nvidia
 from triton.runtime import _allocation
 
+from warplab.driver.calls import Driver
+from warplab.driver.current import attached_driver
 from warplab.frontends.arguments import geometry_of, wrong_argument
-from warplab.frontends.numba.session import attached_backend
 from warplab.frontends.strides import lost_strides
 from warplab.frontends.triton.compiling import Function
 from warplab.frontends.triton.trials import tuning_mistakes
 from warplab.gpu.launch import ArrayInfo, Launch, Pointer
-from warplab.runtime.backend import Backend
+from warplab.gpu.memory import host_bytes
 
 _FLOATS = {"fp16": np.float16, "fp32": np.float32, "f32": np.float32, "fp64": np.float64}
 
@@ -57,8 +58,8 @@ def _flattened(name: str, type_: Any, value: Any) -> Iterator[tuple[str, str, An
 class _Pointers:
     """A torch tensor's storage is lent to the device for one launch."""
 
-    def __init__(self, backend: Backend, loans: ExitStack) -> None:
-        self._backend, self._loans, self._lent = backend, loans, dict[int, int]()
+    def __init__(self, driver: Driver, loans: ExitStack) -> None:
+        self._driver, self._loans, self._lent = driver, loans, dict[int, int]()
 
     def _tensor_address(self, name: str, tensor: Any) -> int:
         if tensor.device.type != "cpu":
@@ -66,8 +67,8 @@ class _Pointers:
         storage = tensor.untyped_storage()
         start = storage.data_ptr()
         if start not in self._lent:
-            self._lent[start] = self._backend.map_host_memory(start, storage.nbytes())
-            self._loans.callback(self._backend.free, self._lent[start])
+            self._lent[start] = self._driver.map(host_bytes(start, storage.nbytes()))
+            self._loans.callback(self._driver.free, self._lent[start])
         return self._lent[start] + tensor.data_ptr() - start
 
     def to(self, name: str, value: Any) -> Pointer:
@@ -96,8 +97,8 @@ class Launcher:
         yield "profile", "*", None
 
     def __call__(self, x: int, y: int, z: int, stream: int, function: Function, *rest: Any) -> None:
-        backend, grid, code = attached_backend(), tuple(map(operator.index, (x, y, z))), function.code
-        assert backend
+        driver, grid, code = attached_driver(), tuple(map(operator.index, (x, y, z))), function.code
+        assert driver
         if not all(grid):  # Triton lets that pass
             return
         values = list(zip(self._signature.items(), rest[4:], strict=True))  # they follow the metadata and the hooks
@@ -107,7 +108,7 @@ class Launcher:
         flat += self._scratch(math.prod(grid), stream)
         geometry = geometry_of(grid, (32 * self._metadata.num_warps, 1, 1), self._metadata.shared)
         with ExitStack() as loans:
-            pointers = _Pointers(backend, loans)
+            pointers = _Pointers(driver, loans)
             try:
                 arguments = tuple(
                     pointers.to(name, value) if type_[0] == "*" else _scalar(type_, value)
@@ -116,7 +117,7 @@ class Launcher:
             except _Elsewhere as error:
                 remedy = "make tensors on the CPU, as triton.runtime.driver.active.get_active_torch_device() says."
                 mistake = wrong_argument(code.name, str(error), remedy)
-                backend.launch(Launch(code, function.number, geometry, ()), 0, [mistake])
+                driver.launch(Launch(code, function.number, geometry, ()), 0, [mistake])
                 return
             findings = [*lost_strides(code.name, arguments, integers), *tuning_mistakes()]
-            backend.launch(Launch(code, function.number, geometry, arguments), stream, findings)
+            driver.launch(Launch(code, function.number, geometry, arguments), stream, findings)

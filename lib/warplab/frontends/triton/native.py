@@ -9,8 +9,8 @@ from pathlib import Path
 
 from triton.backends.nvidia import compiler, driver
 
+from warplab.driver.real.card import Card
 from warplab.perf.resources import find_ptxas
-from warplab.runtime.real.card import Card
 
 
 def _torch_obstacles(card: Card) -> Iterator[str]:

@@ -9,11 +9,11 @@ import numpy as np
 
 from warplab.findings.finding import Finding
 from warplab.findings.source_map import SourceMap
-from warplab.frontends.user_code import calling_step
 from warplab.gpu import addresses
 from warplab.gpu.launch import Pointer
 from warplab.perf.analysis import Analysis
 from warplab.runtime.report import LaunchReport
+from warplab.runtime.user_code import calling_step
 
 _SAME_OUTPUT = 0.95  # of the bytes. Long trials are sampled
 

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from warplab.frontends.numba.session import attached_backend
+from warplab.driver.current import attached_driver
 from warplab.frontends.patching import patched
 from warplab.frontends.triton.session import afresh
 from warplab.frontends.triton.trials import Tuning, current_tuning, mistakes_of
@@ -56,7 +56,7 @@ def keeping_devices_apart(run_tuner: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(run_tuner)
     def run_on_this_device(tuner: Any, *arguments: Any, **options: Any) -> Any:
         if not afresh.get():
-            device = getattr(attached_backend(), "device", None)
+            device = getattr(attached_driver(), "device", None)
             caches = vars(tuner).setdefault("caches", {})
             caches[getattr(tuner, "last_device", device)] = tuner.cache
             tuner.cache, tuner.last_device = caches.get(device, {}), device

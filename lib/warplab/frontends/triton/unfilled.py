@@ -6,8 +6,8 @@ The hardware leaves zeros there, which suits a sum and hides the mistake. Only t
 import re
 from collections.abc import Callable, Iterator
 
-from warplab.frontends.user_code import is_user_file
-from warplab.ptx.syntax import SourceLine
+from warplab.ptx_reader.syntax import SourceLine
+from warplab.runtime.user_code import is_user_file
 
 _MOST = 8
 _REDUCTIONS = ("tt.reduce", "tt.scan", "tt.dot")

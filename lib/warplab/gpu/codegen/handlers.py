@@ -9,7 +9,7 @@ import llvmlite.binding as llvm
 from numba.core.compiler_lock import global_compiler_lock
 
 from warplab.gpu.codegen.operation import Operation, Shape
-from warplab.ptx.types import Type
+from warplab.ptx_reader.types import Type
 
 Writer = Callable[[Operation], None]
 

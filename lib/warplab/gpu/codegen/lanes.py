@@ -7,7 +7,7 @@ from typing import Any
 
 from llvmlite import ir
 
-from warplab.ptx.types import PRED, U32, Type, integer
+from warplab.ptx_reader.types import PRED, U32, Type, integer
 
 I32, I64 = ir.IntType(32), ir.IntType(64)
 

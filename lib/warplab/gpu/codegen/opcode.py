@@ -1,7 +1,7 @@
 """An opcode's types and modifiers."""
 
-from warplab.ptx.errors import PtxError, UnsupportedPtx
-from warplab.ptx.types import TYPES, Type
+from warplab.ptx_reader.errors import PtxError, UnsupportedPtx
+from warplab.ptx_reader.types import TYPES, Type
 
 
 class Opcode:

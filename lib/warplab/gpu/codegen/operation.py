@@ -9,7 +9,7 @@ from llvmlite import ir
 
 from warplab.gpu.codegen.lanes import I32, I64, Lanes, constant, element_type, splat
 from warplab.gpu.codegen.opcode import Opcode
-from warplab.ptx.types import PRED, U32, U64, Type, integer
+from warplab.ptx_reader.types import PRED, U32, U64, Type, integer
 
 # The arguments of fesetround in glibc's <fenv.h>.
 _ROUNDING_MODES = {

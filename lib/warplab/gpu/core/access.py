@@ -11,22 +11,15 @@ from warplab.gpu.core.layout import (
     OPERANDS,
     READS,
     SILENT,
-    STEP_PARAMETERS,
     WRITES,
+    Block,
+    Machine,
+    Op,
+    Region,
+    Warp,
     region_at,
 )
-from warplab.gpu.core.native import (
-    Record,
-    address,
-    call,
-    copy_bytes,
-    entry,
-    fill_bytes,
-    first_lane,
-    helper,
-    longs_at,
-    words_at,
-)
+from warplab.gpu.core.native import address, call, copy_bytes, entry, fill_bytes, first_lane, helper, longs_at, words_at
 from warplab.gpu.core.rows import fill_words, locate_longs, locate_words, spread_words
 from warplab.gpu.core.state import blame_unset, draft_event
 
@@ -37,20 +30,20 @@ _region_of = helper(addresses.region_of)
 
 
 @helper
-def lane_address(warp: Record, op: Record, lane: int) -> int:
+def lane_address(warp: Warp, op: Op, lane: int) -> int:
     if op.flags & NARROW_ADDRESS:
         return words_at(warp.registers + op.address)[lane] + op.offset
     return longs_at(warp.registers + op.address)[lane] + op.offset
 
 
 @helper
-def region_index(machine: Record, target: int) -> int:
+def region_index(machine: Machine, target: int) -> int:
     index = _region_of(target)
     return index if index < machine.region_count else 0
 
 
 @helper
-def locate(warp: Record, op: Record, region: Record, lanes: int, offsets: int) -> int:
+def locate(warp: Warp, op: Op, region: Region, lanes: int, offsets: int) -> int:
     """The lanes that may access `region`. Their offsets into it are written to `offsets`."""
     read_only = region.space == CONST or region.space == PARAM
     wrong_space = op.space != GENERIC and op.space != region.space
@@ -62,8 +55,8 @@ def locate(warp: Record, op: Record, region: Record, lanes: int, offsets: int) -
     return locate_longs(row, lanes, op.offset, region.start, last, op.width, offsets)
 
 
-@entry(*STEP_PARAMETERS)
-def access(machine: Record, block: Record, warp: Record, op: Record, remaining: int) -> int:
+@entry
+def access(machine: Machine, block: Block, warp: Warp, op: Op, remaining: int) -> int:
     operands = address(op) + OPERANDS
     if block.tainted:
         first = region_at(machine.regions, region_index(machine, lane_address(warp, op, first_lane(remaining))))

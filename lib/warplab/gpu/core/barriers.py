@@ -8,31 +8,31 @@ from warplab.gpu.core.layout import (
     BARRIER_MISMATCH,
     BARRIER_MISSED,
     BARRIERS,
-    BLOCK,
     COUNTED,
     LANE_PC,
-    MACHINE,
     PASSES,
     REDUCES,
     STAGE,
     VOTES,
-    WARP,
+    Block,
+    Machine,
+    Warp,
     op_at,
     warp_at,
 )
-from warplab.gpu.core.native import Record, address, count_lanes, entry, first_lane, helper, words_at
+from warplab.gpu.core.native import address, count_lanes, entry, first_lane, helper, words_at
 from warplab.gpu.core.rows import add_to_words, fill_words, words_equal
 from warplab.gpu.core.state import emit
 
 
 @helper
-def _let_through(warp: Record) -> None:
+def _let_through(warp: Warp) -> None:
     add_to_words(address(warp) + LANE_PC, ALL_LANES, 1)
     warp.at_barrier = warp.arrived = 0
 
 
 @helper
-def _check_same_barrier(machine: Record, block: Record, warp: Record) -> None:
+def _check_same_barrier(machine: Machine, block: Block, warp: Warp) -> None:
     lanes = warp.live
     while lanes:
         lane = first_lane(lanes)
@@ -49,7 +49,7 @@ def _check_same_barrier(machine: Record, block: Record, warp: Record) -> None:
 
 
 @helper
-def _arrive(machine: Record, block: Record, warp: Record) -> None:
+def _arrive(machine: Machine, block: Block, warp: Warp) -> None:
     lane = first_lane(warp.live)
     op = op_at(machine.ops, warp.lane_pc[lane])
     number = words_at(warp.registers + op.operands[0])[lane] % BARRIERS
@@ -71,7 +71,7 @@ def _arrive(machine: Record, block: Record, warp: Record) -> None:
 
 
 @helper
-def _report_exits(machine: Record, block: Record, waiting: Record) -> None:
+def _report_exits(machine: Machine, block: Block, waiting: Warp) -> None:
     """Names the exited thread that got furthest, so that a barrier it went around can be told apart."""
     event = emit(machine, block, waiting, BARRIER_MISSED, block.barrier_pc, waiting.live)
     event.detail = -1
@@ -84,7 +84,7 @@ def _report_exits(machine: Record, block: Record, waiting: Record) -> None:
 
 
 @helper
-def _release_if_complete(machine: Record, block: Record, number: int) -> None:
+def _release_if_complete(machine: Machine, block: Block, number: int) -> None:
     warps, expected = block.arrived[number], block.expected[number]
     everyone = block.live_warps & ~warps == 0
     if not (everyone or 0 < expected <= count_lanes(warps)):
@@ -113,8 +113,8 @@ def _release_if_complete(machine: Record, block: Record, number: int) -> None:
     block.open_barriers &= ~(1 << number)
 
 
-@entry(MACHINE, BLOCK, WARP)
-def settle_barriers(machine: Record, block: Record, warp: Record) -> int:
+@entry
+def settle_barriers(machine: Machine, block: Block, warp: Warp) -> int:
     """Called when a warp can run no further: it may have arrived, or have been the last one awaited."""
     if warp.live and warp.at_barrier == warp.live and not warp.arrived:
         _arrive(machine, block, warp)

@@ -13,18 +13,22 @@ from warplab.gpu.core.layout import (
     IN_FLIGHT,
     MAX_COPIES,
     SET,
-    STEP_PARAMETERS,
+    Block,
+    Copy,
+    Machine,
+    Op,
+    Warp,
     copy_at,
     op_at,
     region_at,
 )
-from warplab.gpu.core.native import Record, address, bytes_at, entry, first_lane, helper
+from warplab.gpu.core.native import address, bytes_at, entry, first_lane, helper
 from warplab.gpu.core.rows import add_to_words, copy_words
 from warplab.gpu.core.state import emit
 
 
 @helper
-def _mark(machine: Record, block: Record, copy: Record, lanes: int, before: int, after: int) -> None:
+def _mark(machine: Machine, block: Block, copy: Copy, lanes: int, before: int, after: int) -> None:
     map_ = bytes_at(block.shared + machine.shared_bytes + region_at(machine.regions, copy.region).data)
     width = op_at(machine.ops, copy.pc).width
     for lane in range(32):
@@ -33,8 +37,8 @@ def _mark(machine: Record, block: Record, copy: Record, lanes: int, before: int,
                 map_[position] = after if map_[position] == before else map_[position]
 
 
-@entry(*STEP_PARAMETERS)
-def start_copy(machine: Record, block: Record, warp: Record, op: Record, lanes: int) -> int:
+@entry
+def start_copy(machine: Machine, block: Block, warp: Warp, op: Op, lanes: int) -> int:
     """Follows the store that did the copying. Copies past MAX_COPIES land at once."""
     store = op_at(machine.ops, op.pc - 1)
     index = region_index(machine, lane_address(warp, store, first_lane(lanes)))
@@ -50,14 +54,14 @@ def start_copy(machine: Record, block: Record, warp: Record, op: Record, lanes: 
     return CONTINUE
 
 
-@entry(*STEP_PARAMETERS)
-def commit_copies(machine: Record, block: Record, warp: Record, op: Record, lanes: int) -> int:
+@entry
+def commit_copies(machine: Machine, block: Block, warp: Warp, op: Op, lanes: int) -> int:
     add_to_words(address(warp) + COPY_GROUP, lanes, 1)
     return CONTINUE
 
 
-@entry(*STEP_PARAMETERS)
-def wait_for_copies(machine: Record, block: Record, warp: Record, op: Record, lanes: int) -> int:
+@entry
+def wait_for_copies(machine: Machine, block: Block, warp: Warp, op: Op, lanes: int) -> int:
     kept = 0
     for position in range(warp.copy_count):
         copy, landed = copy_at(warp.copies, position), 0

@@ -16,17 +16,20 @@ from warplab.gpu.core.layout import (
     ORDERS,
     PART_OF_A_WARP,
     PARTY,
-    STEP_PARAMETERS,
     SWITCH,
+    Block,
+    Machine,
+    Op,
+    Warp,
     op_at,
 )
-from warplab.gpu.core.native import Record, address, call, entry, first_lane, helper, words_at
+from warplab.gpu.core.native import address, call, entry, first_lane, helper, words_at
 from warplab.gpu.core.rows import fill_words, words_equal
 from warplab.gpu.core.state import emit, park
 
 
 @helper
-def _perform(machine: Record, block: Record, warp: Record, op: Record, lanes: int, party: int) -> None:
+def _perform(machine: Machine, block: Block, warp: Warp, op: Op, lanes: int, party: int) -> None:
     fill_words(warp.registers + PARTY, ALL_LANES, party)
     if op.flags & ALIGNED and party != ALL_LANES:
         emit(machine, block, warp, PART_OF_A_WARP, op.pc, party)
@@ -47,7 +50,7 @@ def _perform(machine: Record, block: Record, warp: Record, op: Record, lanes: in
 
 
 @helper
-def _at_the_same_kind(machine: Record, warp: Record, lanes: int, op: Record) -> int:
+def _at_the_same_kind(machine: Machine, warp: Warp, lanes: int, op: Op) -> int:
     alike = 0
     while lanes:
         pc = warp.lane_pc[first_lane(lanes)]
@@ -59,7 +62,7 @@ def _at_the_same_kind(machine: Record, warp: Record, lanes: int, op: Record) -> 
 
 
 @helper
-def _release_complete_parties(machine: Record, block: Record, warp: Record) -> None:
+def _release_complete_parties(machine: Machine, block: Block, warp: Warp) -> None:
     unexamined = warp.at_meeting
     while unexamined:
         lane = first_lane(unexamined)
@@ -79,8 +82,8 @@ def _release_complete_parties(machine: Record, block: Record, warp: Record) -> N
             fill_words(address(warp) + LANE_PC, lanes, pc + 1)
 
 
-@entry(*STEP_PARAMETERS)
-def meet(machine: Record, block: Record, warp: Record, op: Record, lanes: int) -> int:
+@entry
+def meet(machine: Machine, block: Block, warp: Warp, op: Op, lanes: int) -> int:
     """With no lanes, only looks again at those that already wait."""
     if lanes:
         row = warp.registers + MEMBERS

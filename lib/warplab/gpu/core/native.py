@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import hashlib
+import inspect
 import mmap
 import os
 import pickle
@@ -19,10 +20,10 @@ from numba.core.caching import FunctionCache
 from numba.core.ccallback import CFunc
 from numba.extending import intrinsic
 
+from warplab.gpu.core.records import Items, Record
 from warplab.platforms import cache_folder
 
-Record = Any  # a Numba record, passed by reference
-Pointer = Any  # indexes like an array, with no bounds check
+_Record = TypeVar("_Record", bound=Record)
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 CACHE_LINE = 64
@@ -69,9 +70,10 @@ class _MendingCache(FunctionCache):
 class Entry:
     """A C function that returns an integer, compiled when it is first needed."""
 
-    def __init__(self, function: Callable[..., int], parameters: tuple[Any, ...]) -> None:
+    def __init__(self, function: Callable[..., int]) -> None:
         self._function = function
-        self._parameters = tuple(types.int64 if p is int else numba.from_dtype(p) for p in parameters)
+        kinds = (parameter.annotation for parameter in inspect.signature(function).parameters.values())
+        self._parameters = tuple(types.int64 if kind is int else numba.from_dtype(kind.dtype) for kind in kinds)
 
     @functools.cached_property
     def _compiled(self) -> Any:
@@ -93,13 +95,9 @@ class Entry:
         return self._compiled.ctypes(*arguments)
 
 
-def entry(*parameters: Any) -> Callable[[Callable[..., int]], Entry]:
-    """Each parameter is `int` or a record's dtype. Python can call an entry whose parameters are all int."""
-    return lambda function: Entry(function, parameters)
-
-
-def struct(**fields: str) -> np.dtype:
-    return np.dtype(list(fields.items()), align=True)
+def entry(function: Callable[..., int]) -> Entry:
+    """Each parameter is annotated as `int` or as a Record. Python can call an entry whose parameters are all int."""
+    return Entry(function)
 
 
 def address_of(array: np.ndarray) -> int:
@@ -119,14 +117,14 @@ def sparse_zeros(count: int, dtype: np.dtype | type) -> np.ndarray:
     return np.frombuffer(mmap.mmap(-1, max(1, count * np.dtype(dtype).itemsize), flags), dtype, count)
 
 
-def record_accessor(dtype: np.dtype) -> Callable[[int, int], Record]:
+def record_accessor(kind: type[_Record]) -> Callable[[int, int], _Record]:
     """Makes `f(address, index)`: one record of the array that starts at `address`."""
-    record = numba.from_dtype(dtype)
+    record = numba.from_dtype(kind.dtype)
 
     @intrinsic
     def record_at(_: Any, address: Any, index: Any) -> Any:
         def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
-            position = builder.add(values[0], builder.mul(values[1], _I64(dtype.itemsize)))
+            position = builder.add(values[0], builder.mul(values[1], _I64(kind.dtype.itemsize)))
             return builder.inttoptr(position, context.get_value_type(record))
 
         return record(types.int64, types.int64), emit
@@ -134,7 +132,7 @@ def record_accessor(dtype: np.dtype) -> Callable[[int, int], Record]:
     return record_at
 
 
-def _pointer_accessor(item: Any) -> Callable[[int], Pointer]:
+def _pointer_accessor(item: Any) -> Callable[[int], Items]:
     pointer = types.CPointer(item)
 
     @intrinsic

@@ -22,11 +22,14 @@ from warplab.gpu.core.layout import (
     STUCK,
     UNSET,
     VACANT,
+    Block,
+    Machine,
+    Warp,
     block_at,
     machine_at,
     warp_at,
 )
-from warplab.gpu.core.native import Record, address, call, entry, fill_bytes, helper
+from warplab.gpu.core.native import address, call, entry, fill_bytes, helper
 from warplab.gpu.core.rows import fill_longs, fill_words
 from warplab.gpu.core.warps import ready_lanes
 
@@ -37,7 +40,7 @@ _POLLS_PER_TURN = 2**14
 
 
 @helper
-def _start_warp(machine: Record, block: Record, warp: Record) -> None:
+def _start_warp(machine: Machine, block: Block, warp: Warp) -> None:
     warp.live = warp.active = (1 << min(32, machine.threads - 32 * warp.index)) - 1
     warp.pc, warp.join = FIRST_PC, -1
     warp.sync_clock = warp.instructions = warp.copy_count = warp.on_detour = 0
@@ -58,7 +61,7 @@ def _start_warp(machine: Record, block: Record, warp: Record) -> None:
 
 
 @helper
-def _start_block(machine: Record, block: Record) -> None:
+def _start_block(machine: Machine, block: Block) -> None:
     block.state = RUNNING
     block.index = machine.next_index
     machine.next_index = (machine.next_index + machine.block_stride) % machine.grid_blocks
@@ -77,7 +80,7 @@ def _start_block(machine: Record, block: Record) -> None:
 
 
 @helper
-def _finish_block(machine: Record, block: Record) -> None:
+def _finish_block(machine: Machine, block: Block) -> None:
     total = longest = 0
     for index in range(machine.warp_count):
         instructions = warp_at(block.warps, index).instructions
@@ -89,7 +92,7 @@ def _finish_block(machine: Record, block: Record) -> None:
 
 
 @helper
-def _judge_round(machine: Record, block: Record) -> int:
+def _judge_round(machine: Machine, block: Block) -> int:
     ready = elsewhere = 0
     for index in range(machine.warp_count):
         warp = warp_at(block.warps, index)
@@ -111,7 +114,7 @@ def _judge_round(machine: Record, block: Record) -> int:
 
 
 @helper
-def _run_block(machine: Record, block: Record) -> int:
+def _run_block(machine: Machine, block: Block) -> int:
     outcome = IDLE
     while outcome == IDLE:
         warp = warp_at(block.warps, block.cursor)
@@ -131,7 +134,7 @@ def _run_block(machine: Record, block: Record) -> int:
 
 
 @helper
-def _release_grid(machine: Record) -> None:
+def _release_grid(machine: Machine) -> None:
     for slot in range(machine.slots):
         machine.grid_clock = max(machine.grid_clock, block_at(machine.blocks, slot).clock + 1)
     for slot in range(machine.slots):
@@ -144,7 +147,7 @@ def _release_grid(machine: Record) -> None:
     machine.at_grid = 0
 
 
-@entry(int)
+@entry
 def run(machine_address: int) -> int:
     """Runs until the grid is done, or until Python must drain events, add a slot or look at a stop."""
     machine = machine_at(machine_address, 0)

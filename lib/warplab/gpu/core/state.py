@@ -1,12 +1,12 @@
 """Small things that the scheduler and the steps all do."""
 
-from warplab.gpu.core.layout import LANE_PC, UNSET_USED, event_at
-from warplab.gpu.core.native import Record, address, first_lane, helper, longs_at
+from warplab.gpu.core.layout import LANE_PC, UNSET_USED, Block, Event, Machine, Warp, event_at
+from warplab.gpu.core.native import address, first_lane, helper, longs_at
 from warplab.gpu.core.rows import fill_words, nonzero_longs
 
 
 @helper
-def draft_event(machine: Record, block: Record, warp: Record, kind: int, pc: int, lanes: int) -> Record:
+def draft_event(machine: Machine, block: Block, warp: Warp, kind: int, pc: int, lanes: int) -> Event:
     """Fills in the next event. It counts only once `event_count` is raised."""
     event = event_at(machine.events, machine.event_count)
     event.kind = kind
@@ -23,7 +23,7 @@ def draft_event(machine: Record, block: Record, warp: Record, kind: int, pc: int
 
 
 @helper
-def emit(machine: Record, block: Record, warp: Record, kind: int, pc: int, lanes: int) -> Record:
+def emit(machine: Machine, block: Block, warp: Warp, kind: int, pc: int, lanes: int) -> Event:
     event = draft_event(machine, block, warp, kind, pc, lanes)
     machine.event_count += 1
     machine.event_kinds |= 1 << kind
@@ -31,7 +31,7 @@ def emit(machine: Record, block: Record, warp: Record, kind: int, pc: int, lanes
 
 
 @helper
-def park(warp: Record, lanes: int, there: int, others_there: int) -> None:
+def park(warp: Warp, lanes: int, there: int, others_there: int) -> None:
     """Stops the running lanes: `lanes` will go on at one instruction and the rest at another."""
     fill_words(address(warp) + LANE_PC, warp.active & ~lanes, others_there)
     fill_words(address(warp) + LANE_PC, lanes, there)
@@ -39,18 +39,18 @@ def park(warp: Record, lanes: int, there: int, others_there: int) -> None:
 
 
 @helper
-def origins_of(warp: Record, row: int) -> int:
+def origins_of(warp: Warp, row: int) -> int:
     """Origins are 64 bits wide, so each row of registers has two rows of them."""
     return warp.origins + 2 * row
 
 
 @helper
-def unset_lanes(warp: Record, row: int, lanes: int) -> int:
+def unset_lanes(warp: Warp, row: int, lanes: int) -> int:
     return lanes & nonzero_longs(origins_of(warp, row))
 
 
 @helper
-def blame_unset(machine: Record, block: Record, warp: Record, pc: int, row: int, lanes: int) -> None:
+def blame_unset(machine: Machine, block: Block, warp: Warp, pc: int, row: int, lanes: int) -> None:
     """Reports the lanes that are about to act on an unset value."""
     guilty = unset_lanes(warp, row, lanes & ~warp.on_detour)
     if guilty:

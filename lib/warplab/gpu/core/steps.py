@@ -8,16 +8,19 @@ from warplab.gpu.core.layout import (
     LANE_PC,
     NEGATIVE_INDEX,
     OPERANDS,
-    STEP_PARAMETERS,
     SWITCH,
+    Block,
+    Machine,
+    Op,
+    Warp,
 )
-from warplab.gpu.core.native import Record, address, call, count_lanes, entry, first_lane, longs_at, words_at
+from warplab.gpu.core.native import address, call, count_lanes, entry, first_lane, longs_at, words_at
 from warplab.gpu.core.rows import fill_longs
 from warplab.gpu.core.state import emit, park
 
 
-@entry(*STEP_PARAMETERS)
-def exit_lanes(machine: Record, block: Record, warp: Record, op: Record, lanes: int) -> int:
+@entry
+def exit_lanes(machine: Machine, block: Block, warp: Warp, op: Op, lanes: int) -> int:
     park(warp, lanes, op.pc, op.pc + 1)
     warp.live &= ~lanes
     block.live_threads -= count_lanes(lanes)
@@ -25,8 +28,8 @@ def exit_lanes(machine: Record, block: Record, warp: Record, op: Record, lanes: 
     return SWITCH
 
 
-@entry(*STEP_PARAMETERS)
-def jump_indirectly(machine: Record, block: Record, warp: Record, op: Record, lanes: int) -> int:
+@entry
+def jump_indirectly(machine: Machine, block: Block, warp: Warp, op: Op, lanes: int) -> int:
     park(warp, lanes, 0, op.pc + 1)
     targets, lane_pc = longs_at(warp.registers + op.operands[0]), words_at(address(warp) + LANE_PC)
     for lane in range(32):
@@ -35,44 +38,44 @@ def jump_indirectly(machine: Record, block: Record, warp: Record, op: Record, la
     return SWITCH
 
 
-@entry(*STEP_PARAMETERS)
-def wait_at_barrier(machine: Record, block: Record, warp: Record, op: Record, lanes: int) -> int:
+@entry
+def wait_at_barrier(machine: Machine, block: Block, warp: Warp, op: Op, lanes: int) -> int:
     park(warp, lanes, op.pc, op.pc + 1)
     warp.at_barrier |= lanes
     return SWITCH
 
 
-@entry(*STEP_PARAMETERS)
-def wait_for_grid(machine: Record, block: Record, warp: Record, op: Record, lanes: int) -> int:
+@entry
+def wait_for_grid(machine: Machine, block: Block, warp: Warp, op: Op, lanes: int) -> int:
     park(warp, lanes, op.pc + 1, op.pc + 1)
     warp.at_grid |= lanes
     return SWITCH
 
 
-@entry(*STEP_PARAMETERS)
-def fence(machine: Record, block: Record, warp: Record, op: Record, lanes: int) -> int:
+@entry
+def fence(machine: Machine, block: Block, warp: Warp, op: Op, lanes: int) -> int:
     block.clock += 1
     if machine.watched:
         emit(machine, block, warp, FENCE, op.pc, lanes)
     return CONTINUE
 
 
-@entry(*STEP_PARAMETERS)
-def call_host(machine: Record, block: Record, warp: Record, op: Record, lanes: int) -> int:
+@entry
+def call_host(machine: Machine, block: Block, warp: Warp, op: Op, lanes: int) -> int:
     machine.stop_pc, machine.stop_lanes = op.pc, lanes
     return HOST_CALL
 
 
-@entry(*STEP_PARAMETERS)
-def read_clock(machine: Record, block: Record, warp: Record, op: Record, lanes: int) -> int:
+@entry
+def read_clock(machine: Machine, block: Block, warp: Warp, op: Op, lanes: int) -> int:
     """The clock counts the warp's instructions, so that runs repeat exactly."""
     fill_longs(warp.registers + op.operands[0], warp.instructions)
     park(warp, lanes, op.pc + 1, op.pc + 1)  # brings the count up to date for the next reading
     return SWITCH
 
 
-@entry(*STEP_PARAMETERS)
-def check_index(machine: Record, block: Record, warp: Record, op: Record, lanes: int) -> int:
+@entry
+def check_index(machine: Machine, block: Block, warp: Warp, op: Op, lanes: int) -> int:
     """The operands are the indices and then the shape. The handler finds the lanes to report."""
     found = call(op.handler, warp.registers, address(op) + OPERANDS, lanes)
     for kind, guilty in ((BAD_INDEX, found & lanes), (NEGATIVE_INDEX, found >> 32 & lanes)):

@@ -7,36 +7,36 @@ or is written to global memory.
 
 from warplab.gpu.addresses import FIRST_LARGE_REGION, GLOBAL, LOCAL, OFFSET_BITS, REGION_BITS, STILL_COPYING
 from warplab.gpu.core.layout import (
-    BLOCK,
     CARRIED,
-    EVENT,
     FAULT,
     FIRST_FREE_ROW,
     IN_FLIGHT,
-    MACHINE,
-    OP,
     READS,
     SET,
-    STEP_PARAMETERS,
     UNSET_USED,
-    WARP,
     WRITES,
+    Block,
+    Event,
+    Machine,
+    Op,
+    Region,
+    Warp,
     op_at,
     region_at,
 )
-from warplab.gpu.core.native import Record, bytes_at, entry, first_lane, helper, longs_at
+from warplab.gpu.core.native import bytes_at, entry, first_lane, helper, longs_at
 from warplab.gpu.core.state import blame_unset, emit, origins_of, unset_lanes
 
 
 @helper
-def _carried_origins(machine: Record, block: Record, warp: Record, region: Record) -> int:
+def _carried_origins(machine: Machine, block: Block, warp: Warp, region: Region) -> int:
     if region.space == LOCAL:
         return warp.stack + 2 * 32 * machine.stack_bytes
     return block.shared + 2 * machine.shared_bytes + 8 * region.data
 
 
 @helper
-def _origin(op: Record, region: int, offset: int, size: int, map_: int, carried: int) -> int:
+def _origin(op: Op, region: int, offset: int, size: int, map_: int, carried: int) -> int:
     """On the chip, one set byte is enough: the rest may be a struct's padding, or the unused half of a pair."""
     origin = 0
     for position in range(offset, offset + size if map_ else offset):
@@ -50,8 +50,8 @@ def _origin(op: Record, region: int, offset: int, size: int, map_: int, carried:
     return origin
 
 
-@entry(MACHINE, BLOCK, WARP, OP, EVENT, int)
-def follow_unset(machine: Record, block: Record, warp: Record, op: Record, access: Record, map_: int) -> int:
+@entry
+def follow_unset(machine: Machine, block: Block, warp: Warp, op: Op, access: Event, map_: int) -> int:
     # The access may be a draft, which the next event overwrites, so at most one is emitted, at the end.
     region, size = region_at(machine.regions, access.region), op.width // op.count
     carried = _carried_origins(machine, block, warp, region)
@@ -89,7 +89,7 @@ def follow_unset(machine: Record, block: Record, warp: Record, op: Record, acces
 
 
 @helper
-def _end_detour(machine: Record, warp: Record, lane: int) -> None:
+def _end_detour(machine: Machine, warp: Warp, lane: int) -> None:
     start = warp.detour_start[lane]
     for pc in range(start, op_at(machine.ops, start).rejoin):
         op = op_at(machine.ops, pc)
@@ -99,8 +99,8 @@ def _end_detour(machine: Record, warp: Record, lane: int) -> None:
     warp.on_detour &= ~(1 << lane)
 
 
-@entry(*STEP_PARAMETERS)
-def follow_guard(machine: Record, block: Record, warp: Record, op: Record, active: int) -> int:
+@entry
+def follow_guard(machine: Machine, block: Block, warp: Warp, op: Op, active: int) -> int:
     """Runs before an op. An unset guard is blamed, unless all that it decides is some registers' values."""
     lanes = active & warp.on_detour
     while lanes:

@@ -5,7 +5,6 @@ others as they reach them; `ptx.control_flow` has laid the code out so that this
 """
 
 from warplab.gpu.core.layout import (
-    BLOCK,
     BRANCH,
     COMPUTE,
     CONTINUE,
@@ -13,7 +12,6 @@ from warplab.gpu.core.layout import (
     FRAME,
     IDLE,
     LANE_PC,
-    MACHINE,
     OPERANDS,
     PAUSED,
     POLLS,
@@ -21,20 +19,12 @@ from warplab.gpu.core.layout import (
     SPENT,
     SPINNING,
     SWITCH,
-    WARP,
+    Block,
+    Machine,
+    Warp,
     op_at,
 )
-from warplab.gpu.core.native import (
-    Record,
-    address,
-    call,
-    count_lanes,
-    entry,
-    first_lane,
-    helper,
-    longs_at,
-    words_at,
-)
+from warplab.gpu.core.native import address, call, count_lanes, entry, first_lane, helper, longs_at, words_at
 from warplab.gpu.core.rows import add_to_words, words_above, words_equal
 from warplab.gpu.core.state import emit, park
 
@@ -44,12 +34,12 @@ _STACK_ORDER = 2**31
 
 
 @helper
-def ready_lanes(warp: Record) -> int:
+def ready_lanes(warp: Warp) -> int:
     return warp.live & ~(warp.at_barrier | warp.at_meeting | warp.at_grid)
 
 
 @helper
-def _choose_lanes(machine: Record, warp: Record) -> None:
+def _choose_lanes(machine: Machine, warp: Warp) -> None:
     """Lanes deeper in the call stack go first, then those at the earliest instruction."""
     lanes = ready_lanes(warp) & ~warp.yielded
     best = second = 2**62
@@ -73,7 +63,7 @@ def _choose_lanes(machine: Record, warp: Record) -> None:
 
 
 @helper
-def _should_yield(machine: Record, block: Record, warp: Record) -> bool:
+def _should_yield(machine: Machine, block: Block, warp: Warp) -> bool:
     """A lane that polls gives way once its loop has gone round with nothing changing."""
     if machine.seen_progress != machine.progress:
         machine.seen_progress = machine.progress
@@ -87,7 +77,7 @@ def _should_yield(machine: Record, block: Record, warp: Record) -> bool:
 
 
 @helper
-def _run_active_lanes(machine: Record, block: Record, warp: Record) -> int:
+def _run_active_lanes(machine: Machine, block: Block, warp: Warp) -> int:
     ops, registers = machine.ops, warp.registers
     pc, active, join, fuel = warp.pc, warp.active, warp.join, machine.fuel
     leads, traced = warp.index == 0, block.index == machine.traced_block
@@ -143,15 +133,15 @@ def _run_active_lanes(machine: Record, block: Record, warp: Record) -> int:
 
 
 @helper
-def _charge(machine: Record, warp: Record, lanes: int, instructions: int) -> int:
+def _charge(machine: Machine, warp: Warp, lanes: int, instructions: int) -> int:
     """The lanes that are now over their budget."""
     warp.instructions += instructions
     add_to_words(address(warp) + SPENT, lanes, instructions)
     return words_above(address(warp) + SPENT, machine.budget) & warp.live
 
 
-@entry(MACHINE, BLOCK, WARP)
-def run_warp(machine: Record, block: Record, warp: Record) -> int:
+@entry
+def run_warp(machine: Machine, block: Block, warp: Warp) -> int:
     """Runs until every lane has exited, waits or has given way, or until Python is needed."""
     while True:
         if machine.fuel < 0 or machine.event_count >= machine.event_limit:

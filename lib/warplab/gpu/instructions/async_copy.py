@@ -9,8 +9,8 @@ from warplab.gpu.instructions.memory import without_cache_policy
 from warplab.gpu.instructions.move import take_space
 from warplab.gpu.loading.encoder import Encoder
 from warplab.gpu.loading.registry import decoder
-from warplab.ptx.syntax import Address, Instruction, Negated, Number, Operand, Register, Symbol, Vector
-from warplab.ptx.types import PRED, U32
+from warplab.ptx_reader.syntax import Address, Instruction, Negated, Number, Operand, Register, Symbol, Vector
+from warplab.ptx_reader.types import PRED, U32
 
 
 def _small_constant(opcode: Opcode, operand: Operand) -> int:

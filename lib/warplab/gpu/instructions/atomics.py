@@ -14,8 +14,8 @@ from warplab.gpu.instructions.floating import canonical, flush
 from warplab.gpu.instructions.memory import Cells, add_access, memory_order, without_cache_policy
 from warplab.gpu.loading.encoder import Encoder
 from warplab.gpu.loading.registry import BITS, FLOATS, HALVES, INTEGERS, decoder
-from warplab.ptx.syntax import Instruction, Symbol, Vector
-from warplab.ptx.types import F32
+from warplab.ptx_reader.syntax import Instruction, Symbol, Vector
+from warplab.ptx_reader.types import F32
 
 _TYPES = (*BITS, *INTEGERS, *FLOATS, *HALVES)
 _UPDATES: dict[str, Callable[..., Lanes]] = {

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from warplab.gpu.codegen.lanes import Lanes, join
 from warplab.gpu.codegen.operation import Operation
 from warplab.gpu.loading.registry import BITS, INTEGERS, formula
-from warplab.ptx.types import PRED, S32, U8, U32, U64, integer
+from warplab.ptx_reader.types import PRED, S32, U8, U32, U64, integer
 
 LOGICAL = (*BITS, "pred")
 WIDE_BITS = ("b32", "b64")

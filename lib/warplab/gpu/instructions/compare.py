@@ -8,7 +8,7 @@ from warplab.gpu.codegen.operation import Operation
 from warplab.gpu.instructions.float_formats import format_of, narrow, widen_all
 from warplab.gpu.instructions.floating import flush
 from warplab.gpu.loading.registry import BITS, FLOATS, HALVES, INTEGERS, formula
-from warplab.ptx.types import F32, PRED, integer
+from warplab.ptx_reader.types import F32, PRED, integer
 
 _Test = Callable[[Lanes, Lanes], Lanes]
 _ORDERED: dict[str, _Test] = {

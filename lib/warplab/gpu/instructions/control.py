@@ -7,8 +7,8 @@ from warplab.gpu.codegen.operation import Operation
 from warplab.gpu.core import layout, steps
 from warplab.gpu.loading.encoder import Encoder
 from warplab.gpu.loading.registry import decoder, no_forms
-from warplab.ptx.syntax import Instruction, Number, Symbol, Vector
-from warplab.ptx.types import PRED, S64, U64
+from warplab.ptx_reader.syntax import Instruction, Number, Symbol, Vector
+from warplab.ptx_reader.types import PRED, S64, U64
 
 
 @decoder("bra", forms=no_forms)

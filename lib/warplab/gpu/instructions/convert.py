@@ -6,7 +6,7 @@ from warplab.gpu.instructions.float_formats import format_of, narrow, widen_all
 from warplab.gpu.instructions.floating import ROUNDING, canonical, flush, saturate
 from warplab.gpu.instructions.integer import clamp
 from warplab.gpu.loading.registry import formula
-from warplab.ptx.types import F32, F64, S32, U32, Type
+from warplab.ptx_reader.types import F32, F64, S32, U32, Type
 
 _TO_INTEGRAL = {"rni": "roundeven", "rzi": "trunc", "rmi": "floor", "rpi": "ceil"}
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from warplab.gpu.codegen.lanes import Lanes
-from warplab.ptx.types import F32, F64, S32, U32, U64, Type, integer
+from warplab.ptx_reader.types import F32, F64, S32, U32, U64, Type, integer
 
 
 @dataclass(frozen=True)

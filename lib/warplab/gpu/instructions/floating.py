@@ -5,7 +5,7 @@ from collections.abc import Callable
 from warplab.gpu.codegen.lanes import Lanes
 from warplab.gpu.codegen.operation import Operation
 from warplab.gpu.loading.registry import FLOATS, formula
-from warplab.ptx.types import F32, F64
+from warplab.ptx_reader.types import F32, F64
 
 ROUNDING = ("rn", "rz", "rm", "rp")
 _SMALLEST_NORMAL = {F32: 2.0**-126, F64: 2.0**-1022}

@@ -7,7 +7,7 @@ from warplab.gpu.codegen.operation import Operation
 from warplab.gpu.instructions.float_formats import format_of, narrow, sum_to_odd, widen_all
 from warplab.gpu.instructions.floating import choose_extreme, flush, hyperbolic_tangent, saturate
 from warplab.gpu.loading.registry import HALVES, formula
-from warplab.ptx.types import F64
+from warplab.ptx_reader.types import F64
 
 
 def evaluate(op: Operation, compute: Callable[..., Lanes], *operands: Lanes) -> Lanes:

@@ -4,7 +4,7 @@ from warplab.gpu.codegen.lanes import Lanes
 from warplab.gpu.codegen.operation import Operation
 from warplab.gpu.core.layout import CARRY
 from warplab.gpu.loading.registry import INTEGERS, SIGNED, formula
-from warplab.ptx.types import S32, S64, U32, Type, integer
+from warplab.ptx_reader.types import S32, S64, U32, Type, integer
 
 WORDS = ("s32", "u32")
 

@@ -11,6 +11,7 @@ from dataclasses import replace
 from warplab.gpu.codegen.lanes import Lanes, join
 from warplab.gpu.codegen.opcode import Opcode
 from warplab.gpu.codegen.operation import Operation
+from warplab.gpu.codegen.origins import any_origin
 from warplab.gpu.core.layout import ALIGNED, ALL_LANES
 from warplab.gpu.instructions.float_formats import FORMATS, format_of, narrow, widen_all
 from warplab.gpu.instructions.floating import canonical
@@ -18,9 +19,9 @@ from warplab.gpu.instructions.integer import clamp
 from warplab.gpu.instructions.move import take_space
 from warplab.gpu.instructions.warp import add_meeting
 from warplab.gpu.loading.encoder import Encoder
-from warplab.gpu.loading.registry import any_origin, decoder, vector
-from warplab.ptx.syntax import Instruction, Number, Symbol, Vector
-from warplab.ptx.types import F32, F64, PRED, S32, S64, U16, U32, Type
+from warplab.gpu.loading.registry import decoder, vector
+from warplab.ptx_reader.syntax import Instruction, Number, Symbol, Vector
+from warplab.ptx_reader.types import F32, F64, PRED, S32, S64, U16, U32, Type
 
 LANES = range(32)
 

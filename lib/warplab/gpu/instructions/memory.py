@@ -18,8 +18,8 @@ from warplab.gpu.core.unset import follow_unset
 from warplab.gpu.instructions.move import take_space
 from warplab.gpu.loading.encoder import Encoder, Parameter
 from warplab.gpu.loading.registry import decoder, no_forms, vector
-from warplab.ptx.syntax import Address, Instruction, Number, Operand, Register, Symbol, Vector
-from warplab.ptx.types import PRED, TYPES, U64, Type, integer
+from warplab.ptx_reader.syntax import Address, Instruction, Number, Operand, Register, Symbol, Vector
+from warplab.ptx_reader.types import PRED, TYPES, U64, Type, integer
 
 _EVICTION = ("evict_normal", "evict_unchanged", "evict_first", "evict_last", "no_allocate")
 CACHE_HINTS = (

@@ -7,11 +7,12 @@ from warplab.gpu.addresses import GENERIC_BASE, LARGE_SHIFT, SPACES
 from warplab.gpu.codegen.lanes import Lanes, join
 from warplab.gpu.codegen.opcode import Opcode
 from warplab.gpu.codegen.operation import Operation
+from warplab.gpu.codegen.origins import unset_if_any_operand_is
 from warplab.gpu.core import steps
 from warplab.gpu.loading.encoder import Encoder
-from warplab.gpu.loading.registry import decoder, formula, no_forms, unset_if_any_operand_is, vector
-from warplab.ptx.syntax import Instruction, Number, Symbol
-from warplab.ptx.types import TYPES, U64, integer
+from warplab.gpu.loading.registry import decoder, formula, no_forms, vector
+from warplab.ptx_reader.syntax import Instruction, Number, Symbol
+from warplab.ptx_reader.types import TYPES, U64, integer
 
 _CLOCKS = dict.fromkeys(map(Symbol, ("%clock", "%clock64", "%globaltimer", "%globaltimer_lo")), 0)
 _CLOCKS |= dict.fromkeys(map(Symbol, ("%clock_hi", "%globaltimer_hi")), 32)  # the bit that each starts at

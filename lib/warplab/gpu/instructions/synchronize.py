@@ -8,8 +8,8 @@ from warplab.gpu.core import layout, steps
 from warplab.gpu.instructions.warp import add_meeting
 from warplab.gpu.loading.encoder import Encoder, fixed_register
 from warplab.gpu.loading.registry import decoder, no_forms
-from warplab.ptx.syntax import Instruction, Number
-from warplab.ptx.types import PRED, U32
+from warplab.ptx_reader.syntax import Instruction, Number
+from warplab.ptx_reader.types import PRED, U32
 
 _FENCE_ORDERS = {"acquire": layout.ACQUIRES, "release": layout.RELEASES}
 

@@ -8,7 +8,7 @@ from warplab.gpu.codegen.lanes import Lanes, join
 from warplab.gpu.codegen.operation import Operation
 from warplab.gpu.instructions.integer import WORDS, clamp
 from warplab.gpu.loading.registry import formula
-from warplab.ptx.types import S64, U32, Type, integer
+from warplab.ptx_reader.types import S64, U32, Type, integer
 
 _Binary = Callable[[Lanes, Lanes], Lanes]
 _SECOND_STEPS: dict[str, _Binary] = {"add": operator.add, "min": Lanes.minimum, "max": Lanes.maximum}

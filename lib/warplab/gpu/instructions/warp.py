@@ -12,12 +12,13 @@ from warplab.gpu.codegen.handlers import Writer
 from warplab.gpu.codegen.lanes import Lanes
 from warplab.gpu.codegen.opcode import Opcode
 from warplab.gpu.codegen.operation import Operation
+from warplab.gpu.codegen.origins import OriginRule, unset_if_any_operand_is
 from warplab.gpu.core.layout import MEMBERS, PARTY, STAGE
 from warplab.gpu.core.meetings import meet
 from warplab.gpu.loading.encoder import Encoder, fixed_register
-from warplab.gpu.loading.registry import OriginRule, decoder, formula, unset_if_any_operand_is
-from warplab.ptx.syntax import Instruction, Number, Operand, Symbol, Vector
-from warplab.ptx.types import PRED, S32, U32, U64
+from warplab.gpu.loading.registry import decoder, formula
+from warplab.ptx_reader.syntax import Instruction, Number, Operand, Symbol, Vector
+from warplab.ptx_reader.types import PRED, S32, U32, U64
 
 _Combine = Callable[[Lanes, Lanes], Lanes]
 _REDUCTIONS: dict[str, _Combine] = {

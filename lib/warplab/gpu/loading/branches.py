@@ -8,7 +8,7 @@ from warplab.gpu.core import layout
 from warplab.gpu.loading.dataflow import dataflow_of
 from warplab.gpu.loading.kernel_cache import kernel_cache
 from warplab.gpu.loading.program import Program
-from warplab.ptx.syntax import Symbol
+from warplab.ptx_reader.syntax import Symbol
 
 _THREAD_ROWS = (*(layout.THREAD_INDEX + axis * layout.ROW for axis in range(3)), layout.WARP_INDEX)
 

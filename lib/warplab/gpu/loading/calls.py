@@ -12,11 +12,11 @@ from warplab.gpu.addresses import round_up
 from warplab.gpu.core.layout import FRAME
 from warplab.gpu.loading.encoder import fixed_register
 from warplab.gpu.loading.polling import mark_polling_loops, sees_other_threads
-from warplab.ptx.control_flow import order_blocks, sorted_components
-from warplab.ptx.errors import PtxError, UnsupportedPtx
-from warplab.ptx.linker import calls_through_pointer, symbols_used
-from warplab.ptx.names import plain_name
-from warplab.ptx.syntax import (
+from warplab.ptx_reader.control_flow import order_blocks, sorted_components
+from warplab.ptx_reader.errors import PtxError, UnsupportedPtx
+from warplab.ptx_reader.linker import calls_through_pointer, symbols_used
+from warplab.ptx_reader.names import plain_name
+from warplab.ptx_reader.syntax import (
     Address,
     Function,
     Instruction,
@@ -33,7 +33,7 @@ from warplab.ptx.syntax import (
     Vector,
     leaves,
 )
-from warplab.ptx.types import PRED, U32, U64
+from warplab.ptx_reader.types import PRED, U32, U64
 
 RECURSION_BYTES = 64 * 1024  # of stack per thread. A frame here is larger than on a GPU.
 _SLOT = 16

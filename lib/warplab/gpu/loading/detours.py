@@ -7,7 +7,7 @@ import numpy as np
 
 from warplab.gpu.addresses import LOCAL
 from warplab.gpu.core.layout import ALWAYS, BRANCH, COMPUTE, POLLS, READS, WRITES
-from warplab.ptx.syntax import Instruction, Symbol
+from warplab.ptx_reader.syntax import Instruction, Symbol
 
 _MAX_DETOUR = 1024  # ops
 _LIBDEVICE = ("__internal_", "__nv_")  # its functions touch nothing but their arguments

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,16 +13,18 @@ from warplab.gpu.addresses import MAX_INSTRUCTIONS
 from warplab.gpu.codegen.handlers import Writer, compile_handler
 from warplab.gpu.codegen.opcode import Opcode
 from warplab.gpu.codegen.operation import Shape, Slot
+from warplab.gpu.codegen.origins import OriginRule, unset_if_any_operand_is
 from warplab.gpu.core import layout
 from warplab.gpu.core.native import Entry
-from warplab.gpu.loading.registry import OriginRule, find_decoder, unset_if_any_operand_is
-from warplab.ptx.errors import PtxError, UnsupportedPtx
-from warplab.ptx.literals import literal_bits
-from warplab.ptx.names import plain_name
-from warplab.ptx.syntax import FloatBits, Instruction, Negated, Number, Operand, Register, Symbol, Vector
-from warplab.ptx.types import PRED, U32, U64, Type
+from warplab.ptx_reader.errors import PtxError, UnsupportedPtx
+from warplab.ptx_reader.literals import literal_bits
+from warplab.ptx_reader.names import plain_name
+from warplab.ptx_reader.syntax import FloatBits, Instruction, Negated, Number, Operand, Register, Symbol, Vector
+from warplab.ptx_reader.types import PRED, U32, U64, Type
 
 MAX_REGISTER_BYTES = 2**23  # for one warp
+
+Decoder = Callable[["Encoder", Instruction, Opcode], None]
 
 _AXES = "xyz"
 _SPECIAL_ROWS = {
@@ -83,6 +85,7 @@ def _items(operand: Operand) -> tuple[Operand, ...]:
 class Encoder:
     def __init__(
         self,
+        find_decoder: Callable[[Opcode], Decoder],
         spaces: Mapping[str, str],
         addresses: Mapping[str, int],
         parameter_offsets: Mapping[str, int],
@@ -105,11 +108,11 @@ class Encoder:
         self.named_rows: dict[int, str] = {}
         self._rows: dict[object, int] = {}
         self._parameters: dict[Symbol, Parameter] = {}
-        self._numbers = itertools.count()
+        self._numbers, self._find_decoder = itertools.count(), find_decoder
 
     def encode(self, instruction: Instruction) -> None:
         opcode = Opcode(instruction.opcode, instruction.line)
-        find_decoder(opcode)(self, instruction, opcode)
+        self._find_decoder(opcode)(self, instruction, opcode)
 
     def temporary(self, type_: Type) -> Register:
         return Register(f"temporary@{next(self._numbers)}", type_)

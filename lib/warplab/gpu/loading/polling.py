@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
-from warplab.ptx.syntax import Instruction, Label, Operand, Register, Statement, Symbol, leaves
+from warplab.ptx_reader.syntax import Instruction, Label, Operand, Register, Statement, Symbol, leaves
 
 _STRONG = {"volatile", "relaxed", "acquire", "cv"}
 _HIDE_THE_VALUE = ("call", "bar", "barrier")  # past these it may travel through memory

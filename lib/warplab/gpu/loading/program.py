@@ -14,11 +14,12 @@ from warplab.gpu.loading.calls import flatten_calls
 from warplab.gpu.loading.detours import mark_detours
 from warplab.gpu.loading.encoder import LAUNCH_CONSTANTS, Encoder, LateConstant, fill_row
 from warplab.gpu.loading.kernel_cache import kernel_cache
-from warplab.ptx.errors import PtxError, UnsupportedPtx
-from warplab.ptx.linker import extract_kernel, link_modules, pointed_to_functions, symbols_used
-from warplab.ptx.names import plain_name
-from warplab.ptx.syntax import Function, Instruction, Label, Module, Symbol, Variable
-from warplab.ptx.types import U8
+from warplab.gpu.loading.registry import find_decoder
+from warplab.ptx_reader.errors import PtxError, UnsupportedPtx
+from warplab.ptx_reader.linker import extract_kernel, link_modules, pointed_to_functions, symbols_used
+from warplab.ptx_reader.names import plain_name
+from warplab.ptx_reader.syntax import Function, Instruction, Label, Module, Symbol, Variable
+from warplab.ptx_reader.types import U8
 
 NEWEST_TARGET = 89
 MAX_PARAMETER_BYTES = 32764
@@ -127,7 +128,7 @@ def _lay_out_shared(variables: list[Variable]) -> tuple[list[SharedArray], dict[
 
 
 def _build_table(encoder: Encoder) -> np.ndarray:
-    table, sites = np.zeros(len(encoder.ops), layout.OP), dict[object, int]()
+    table, sites = np.zeros(len(encoder.ops), layout.Op.dtype), dict[object, int]()
     for pc, (fields, instruction) in enumerate(zip(encoder.ops, encoder.instructions, strict=True)):
         rows = fields.pop("operands", ())
         table["operands"][pc, : len(rows)] = rows
@@ -180,7 +181,7 @@ def load_program(texts: tuple[str, ...], entry: str) -> Program:
     opcodes = {statement.opcode for statement in flat.body if isinstance(statement, Instruction)}
     synchronizes = any(word in opcode for opcode in opcodes for word in _ORDERED_ACCESS)
 
-    encoder = Encoder(spaces, fixed, offsets, parameter_bytes, synchronizes)
+    encoder = Encoder(find_decoder, spaces, fixed, offsets, parameter_bytes, synchronizes)
     trap = Instruction("trap", (), kernel.line, synthetic=True)
     for statement in (trap, *flat.body, trap):
         if isinstance(statement, Label):

@@ -1,26 +1,20 @@
 """The two ways to define an instruction: as a formula over lanes, or as a decoder that adds ops itself."""
 
-from __future__ import annotations
-
-import functools
 import inspect
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from warplab.gpu.codegen.handlers import Writer
 from warplab.gpu.codegen.lanes import Lanes
 from warplab.gpu.codegen.opcode import Opcode
 from warplab.gpu.codegen.operation import Operation
-from warplab.ptx.syntax import Instruction
-from warplab.ptx.types import Type
+from warplab.gpu.codegen.origins import OriginRule, unset_if_any_operand_is
+from warplab.gpu.loading.encoder import Decoder, Encoder
+from warplab.ptx_reader.syntax import Instruction
+from warplab.ptx_reader.types import Type
 
-if TYPE_CHECKING:
-    from warplab.gpu.loading.encoder import Encoder
-
-Decoder = Callable[["Encoder", Instruction, Opcode], None]
-OriginRule = Callable[[Operation], None]
 _Formula = TypeVar("_Formula", bound=Callable[..., Lanes | Sequence[Lanes]])
 
 SIGNED = ("s16", "s32", "s64")
@@ -75,16 +69,6 @@ def decoder(names: str, types: Collection[str] | None = None, *, forms: Forms) -
         return decode
 
     return register
-
-
-def any_origin(origins: Sequence[Lanes]) -> Lanes:
-    return functools.reduce(Lanes.maximum, origins)
-
-
-def unset_if_any_operand_is(op: Operation) -> None:
-    origins = [origin for operand in range(1, len(op.shape)) for origin in op.origins(operand)]
-    combined = any_origin(origins) if origins else op.origins(0)[0].like(0)
-    op.set_origins(0, [combined] * len(op.shape[0]))
 
 
 def formula(

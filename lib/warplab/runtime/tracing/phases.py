@@ -67,7 +67,7 @@ def trace_phases(rerun: Rerun, races: Sequence[Finding]) -> Phases:
     accesses: list[bytes] = []
 
     def close(barrier: int | None) -> None:
-        phases.append(Phase(memory, np.frombuffer(b"".join(accesses), layout.EVENT), barrier, witness.races))
+        phases.append(Phase(memory, np.frombuffer(b"".join(accesses), layout.Event.dtype), barrier, witness.races))
         accesses.clear()
         witness.races = {}
 

@@ -6,14 +6,14 @@ import numpy as np
 
 from warplab.findings.scene import Scene
 from warplab.gpu.core import layout
-from warplab.gpu.devices import Device
 from warplab.gpu.execution import Burst, Settings
 from warplab.gpu.launch import Launch
 from warplab.gpu.loading.program import load_program
+from warplab.gpu.memory import Memory
+from warplab.gpu.variables import Variables
+from warplab.perf.analysis import Analysis
 from warplab.runtime.forecast import Forecast
 from warplab.runtime.launcher import start_scene
-from warplab.runtime.report import LaunchReport
-from warplab.runtime.virtual import VirtualGpu
 
 MAX_WORK = 2**24  # warp instructions: a few seconds' worth
 
@@ -58,35 +58,28 @@ class Rerun:
             yield events if self.block is None else events[events["block"] == self.block]
 
 
-class HoldingGpu(VirtualGpu):
-    """Runs the launches before a given one, and holds that one back."""
-
-    def __init__(self, device: Device, launches_before: int) -> None:
-        super().__init__(device, checks=False)
-        self._to_run = launches_before
-        self._held: Launch | None = None
-
-    def run(self, launch: Launch) -> LaunchReport:
-        if self._to_run:
-            self._to_run -= 1
-            return super().run(launch)
-        self._held = launch
-        return LaunchReport(launch.code.name, launch.geometry, [])
-
-    def release(self, blocks_per_sm: int, block: int | None, every_op: bool, every_event: bool) -> Rerun:
-        launch = self._held
-        assert launch is not None
-        program = load_program(launch.code.ptx, launch.code.entry)
-        waits = program.cooperative or program.polls
-        # Blocks learn of each other only through atomics. Without any, one block does the same alone as in its turn.
-        in_turn = waits or (not self.estimate and bool((program.ops["flags"] & layout.STRONG).any()))
-        settings = Settings(
-            blocks_per_sm * self.device.sm_count,
-            first_block=0 if block is None or in_turn else block,
-            traced_block=block if every_op and block is not None else -1,
-            events_per_burst=1 if every_event else Settings.events_per_burst,
-        )
-        scene = start_scene(launch, program, self.device, self.memory, self._modules[launch.module], settings)
-        if block is not None and not waits:
-            scene.execution.stop_after(block + 1 if in_turn else 1)
-        return Rerun(launch, scene, block)
+def rerun(
+    analysis: Analysis,
+    launch: Launch,
+    memory: Memory,
+    variables: Variables,
+    block: int | None,
+    is_estimate: bool,
+    every_op: bool,
+    every_event: bool,
+) -> Rerun:
+    """`analysis` is of the launch's first run, and memory must be as it was before that."""
+    program, device = load_program(launch.code.ptx, launch.code.entry), analysis.device
+    waits = program.cooperative or program.polls
+    # Blocks learn of each other only through atomics. Without any, one block does the same alone as in its turn.
+    in_turn = waits or (not is_estimate and bool((program.ops["flags"] & layout.STRONG).any()))
+    settings = Settings(
+        analysis.occupancy.blocks_per_sm * device.sm_count,
+        first_block=0 if block is None or in_turn else block,
+        traced_block=block if every_op and block is not None else -1,
+        events_per_burst=1 if every_event else Settings.events_per_burst,
+    )
+    scene = start_scene(launch, program, device, memory, variables, settings)
+    if block is not None and not waits:
+        scene.execution.stop_after(block + 1 if in_turn else 1)
+    return Rerun(launch, scene, block)

@@ -66,10 +66,14 @@ class Picture:
         rules = f".{wide}{{display:none!important}}.{narrow}{{display:block!important}}"
         return markup.when_narrower_than(limit, rules, images)
 
+    @property
+    def body(self) -> str:
+        """As HTML, with no title or caption."""
+        return self.html + (STYLE + self._images(self.draw, self.png) if self.draw and self.png else "")
+
     def _repr_mimebundle_(self, **_: Any) -> tuple[dict[str, Any], dict[str, Any]]:
-        data, metadata, body = {"text/plain": repr(self)}, {}, self.html
+        data, metadata = {"text/plain": repr(self)}, {}
         if self.draw and self.png:
             data["image/png"] = base64.b64encode(self.png).decode()
             metadata["image/png"] = dict(zip(("width", "height"), _size(self.png), strict=True))
-            body += STYLE + self._images(self.draw, self.png)
-        return data | {"text/html": markup.figure(self.title, body, self.notes, self.caption)}, metadata
+        return data | {"text/html": markup.figure(self.title, self.body, self.notes, self.caption)}, metadata

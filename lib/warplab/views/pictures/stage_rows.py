@@ -5,8 +5,8 @@ import re
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 
-from warplab.frontends.user_code import is_user_file
-from warplab.ptx.syntax import SourceLine
+from warplab.ptx_reader.syntax import SourceLine
+from warplab.runtime.user_code import is_user_file
 
 _STRING = r'"(?:[^"\\]|\\.)*"'
 _MLIR_ALIAS = re.compile(r"^(#loc\d*) = (.*)", re.MULTILINE)

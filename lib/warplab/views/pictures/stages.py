@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from warplab.gpu.launch import Code
-from warplab.ptx.syntax import SourceLine
+from warplab.ptx_reader.syntax import SourceLine
 from warplab.runtime.report import LaunchReport
 from warplab.runtime.tracing.listing import listing
 from warplab.views import markup

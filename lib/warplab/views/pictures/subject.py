@@ -5,10 +5,11 @@ import numbers
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from warplab.exercises import plan
+from warplab.driver import commands
+from warplab.exercises.plans import plan
 from warplab.findings.words import WORDS
 from warplab.runtime.report import LaunchReport
-from warplab.runtime.tracing.rerun import HoldingGpu, Rerun
+from warplab.runtime.tracing.rerun import Rerun, rerun
 from warplab.views.pictures.picture import NoSuchPicture
 from warplab.views.profiled import Profiled
 from warplab.views.wording import count_of
@@ -82,9 +83,13 @@ class Subject:
 
     def rerun(self, block: int | None = None, every_op: bool = False, every_event: bool = False) -> Rerun:
         runs = [position for position, step in enumerate(self._run.steps) if isinstance(step, plan.Run)]
-        gpu = HoldingGpu(self._run.device, self._index)
-        self._run.replay(runs[self._index] + 1, gpu)
-        return gpu.release(self.analysis.occupancy.blocks_per_sm, block, every_op, every_event)
+        replay = self._run.new_replay(checks=False)
+        held = replay.run(self._run.steps[: runs[self._index]], self._run.codes).play(
+            self._run.steps[runs[self._index]]
+        )
+        assert isinstance(held, commands.Run)
+        memory, variables = replay.machine.memory, replay.machine.variables_of(held.launch.module, held.stream.gpu)
+        return rerun(self.analysis, held.launch, memory, variables, block, self._run.estimate, every_op, every_event)
 
     @property
     def error_notes(self) -> list[str]:

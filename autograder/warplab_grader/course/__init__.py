@@ -1,0 +1,1 @@
+"""A course's folder and settings, and what it knows of each student."""

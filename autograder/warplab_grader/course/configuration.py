@@ -1,0 +1,32 @@
+"""What a course changes in nbgrader's configuration."""
+
+import os
+import shutil
+import sysconfig
+from typing import Any
+
+from nbgrader import converters, preprocessors
+
+from warplab_grader.running.protocol import STEP_SECONDS
+
+
+def use_warplabs_parts(config: Any) -> None:
+    # nbgrader runs this program to make a gradebook, and our environment need not be active.
+    if shutil.which("alembic") is None:
+        os.environ["PATH"] = os.pathsep.join([*os.get_exec_path(), sysconfig.get_path("scripts")])
+
+    # By name, so that JupyterLab loads no compiler until a button needs one.
+    stock = converters.GenerateAssignment.preprocessors.default()
+    config.GenerateAssignment.preprocessors = [
+        "warplab_grader.platforms.converters.ApplyCourseSettings",
+        *(
+            "warplab_grader.release.notebooks.ClearAnswers" if step is preprocessors.ClearSolutions else step
+            for step in stock
+        ),
+    ]
+    config.Autograde.exporter_class = "warplab_grader.platforms.converters.GradingExporter"
+    config.Autograde.pre_convert_hook = "warplab_grader.platforms.converters.expect_released_names"
+    config.GenerateFeedback.exporter_class = "warplab_grader.platforms.converters.FeedbackExporter"
+    config.Execute.timeout = STEP_SECONDS
+    config.ExchangeFactory.release_feedback = "warplab_grader.platforms.formgrader.ReleaseFeedback"
+    config.ExportApp.plugin_class = "warplab_grader.platforms.formgrader.Export"

@@ -1,0 +1,1 @@
+"""From a rebuilt notebook to its marks in the gradebook."""

@@ -1,0 +1,1 @@
+"""Where instructors meet the grader: nbgrader's own commands, Gradescope, Canvas and Moodle."""

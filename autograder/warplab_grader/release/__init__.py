@@ -1,0 +1,1 @@
+"""What students are given: notebooks without their solutions, and warplab itself."""

@@ -1,0 +1,1 @@
+"""The lessons, the workspace that students copy them to, and which exercise a name means."""

@@ -1,0 +1,1 @@
+"""From a recorded answer to its verdict. `judge` is the way in."""

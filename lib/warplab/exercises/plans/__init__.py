@@ -1,0 +1,1 @@
+"""Records what an answer asks of the GPU, and plays that on a virtual or a real one."""

@@ -1,0 +1,1 @@
+"""What an exercise asks for: its kind, its inputs, its right outputs and its rules."""

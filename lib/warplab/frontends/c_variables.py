@@ -1,0 +1,44 @@
+"""Finds a module's variable by its name, and asks the compiler for its shape and type."""
+
+import re
+
+import numpy as np
+
+from warplab.frontends import nvrtc
+from warplab.ptx_reader.names import demangle
+
+_DECLARATION = re.compile(r"^\s*(?:\.\w+\s+)*?\.(?:global|const)\s[^=;\[]*?([\w$]+)\s*[=;\[]", re.MULTILINE)
+_PROBE = "\ntemplate <class T> __global__ void warplab_probe() {}"
+# As the Itanium C++ ABI spells a type in a symbol: the length of each axis, any qualifiers, and then a code.
+_MANGLED = re.compile(r"warplab_probeI((?:A\d+_)*)[VK]*(\w+?)Ev?v")
+_TYPES = (
+    {"b": "?", "c": "i1", "6__half": "f2", "f": "f4", "d": "f8"}
+    | {"a": "i1", "s": "i2", "i": "i4", "l": "i8", "x": "i8"}
+    | {"h": "u1", "t": "u2", "j": "u4", "m": "u8", "y": "u8"}
+)
+
+Layout = tuple[tuple[int, ...], np.dtype]
+
+
+def symbol_of(name: str, ptx: str) -> str:
+    """By a pattern, since a real GPU may be given PTX that the virtual one cannot read."""
+    own = [symbol for symbol in _DECLARATION.findall(ptx) if not symbol.startswith(("$", "__"))]
+    nested = "_ZN" + "".join(f"{len(part)}{part}" for part in name.split("::")) + "E"
+    matching = [symbol for symbol in own if name in (symbol, demangle(symbol)) or symbol == nested]
+    if len(matching) != 1:
+        problem, names = "several variables" if matching else "no variable", ", ".join(map(demangle, own))
+        raise KeyError(f"The module has {problem} named {name!r}. It has: {names or 'none'}.")
+    return matching[0]
+
+
+def declared_type(source: str, name: str, target: int) -> Layout:
+    symbol = nvrtc.compile_to_ptx(source + _PROBE, "probe.cu", target, expression=f"warplab_probe<decltype({name})>")[1]
+    if not (found := _MANGLED.search(symbol)) or found[2] not in _TYPES:
+        raise TypeError(f'`{name}` does not hold plain numbers. Give NumPy\'s type for it: variable("{name}", dtype).')
+    return tuple(map(int, re.findall(r"\d+", found[1]))) or (1,), np.dtype(_TYPES[found[2]])
+
+
+def row_of(dtype: np.dtype, size: int, name: str) -> Layout:
+    if not dtype.itemsize or size % dtype.itemsize:
+        raise TypeError(f"`{name}` has {size:,} bytes, which is no whole number of {dtype}, at {dtype.itemsize} each.")
+    return (size // dtype.itemsize,), dtype
