@@ -28,7 +28,7 @@ _KERNELS = {name: item for name, item in EXERCISES.items() if isinstance(item, K
 
 
 def items() -> list[str]:
-    return list(_KERNELS)
+    return [name for name, exercise in _KERNELS.items() if exercise.gpus == 1]
 
 
 def _needs(exercise: KernelExercise) -> set[str]:
@@ -74,7 +74,9 @@ def gather(name: str) -> Row:
     for recorded in submission.plans:
         inputs, outputs = split(exercise, arrays := arguments(exercise, recorded.sizes, ""))
         given = [(array, True) for array in inputs] + [(array, False) for array in outputs]
-        job = Job(given, recorded.steps, submission.codes)
+        job = Job(
+            given, recorded.steps, submission.codes, homes=list(map(exercise.home, exercise.shapes(*recorded.sizes)))
+        )
         if recorded is submission.plans[-1]:
             row["seconds"], results = gpu_turns.timed(job)
         else:

@@ -12,7 +12,7 @@ MISTAKES = {
         ("+ 7) // 8", "+ 127) // 128", "Busiest: the SMs"),
         ("(samples[piece],", "(samples[piece].copy(),", "on the host, where it has no values"),
         ("result[piece].copy_to_host(out[piece],", "out[piece] = result[piece].copy_to_host(", "copy straight into"),
-        ("range(0, out.size,", "range(1, out.size,", "Nothing was written"),
+        ("range(0, out.size,", "range(1, out.size,", "launched no kernel"),
     ],
     "emphasised": [
         ("arrived.wait(stream)", "pass", "Race between streams on array `samples`"),

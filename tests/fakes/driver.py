@@ -249,6 +249,13 @@ class FakeDriver:
     def cuMemHostAlloc(self, size, flags):
         return self.driver.allocate_pinned(size).ctypes.data
 
+    @api("Qqi")
+    def cuMemHostGetDevicePointer(self, pointer, flags):
+        from warplab.gpu.memory import host_bytes
+
+        block, offset = self.gpu._watcher.pinned.find(host_bytes(pointer, 1))
+        return self.driver.map(block.memory[offset:])
+
     @api("q")
     def cuMemFreeHost(self, pointer):
         self._forward("cuMemHostUnregister", pointer)

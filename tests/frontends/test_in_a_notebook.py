@@ -36,6 +36,15 @@ def test_the_cuda_magic_defines_kernels_and_counts_its_own_line(notebook):
     assert "Traceback" not in shown
 
 
+def test_a_race_on_a_cells_last_line_is_told_after_that_cell_and_only_once(notebook):
+    code = (
+        "host = cuda.pinned_array(4)\ncuda.to_device(np.ones(4)).copy_to_host(host, stream=cuda.stream())\nhost.sum()"
+    )
+    error, shown = notebook.run(code)
+    assert (error, "line 3  the host uses it" in shown) == (None, True), shown
+    assert notebook.run("cuda.synchronize(); print(host.sum())") == (None, "4.0\n")
+
+
 def test_an_interrupt_that_lands_in_a_finalizer_still_stops_the_cell(notebook):
     notebook.run("import time\nclass Unlucky:\n    def __del__(self): raise KeyboardInterrupt")
     error, shown = notebook.run("Unlucky(); [time.sleep(0.01) for _ in range(3000)]")

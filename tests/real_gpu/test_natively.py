@@ -63,6 +63,23 @@ assert out[0] == 212
 """)
 
 
+def test_a_pipeline_runs_natively_and_is_measured(run):
+    run("""
+from warplab.kernels.pipeline import emphasised
+samples, out = cuda.pinned_array(5000, np.float32), cuda.pinned_array(5000, np.float32)
+samples[:] = 2
+emphasised(samples, out)
+assert out.tolist() == [2] + [1] * 4999
+profile = warplab.profile(emphasised, samples, out, transfers=True)
+assert profile.measured_seconds and "stream 8" in repr(profile), profile
+
+module = warplab.cuda_c("__constant__ int table[32]; __global__ void get(int *x) { x[threadIdx.x] = table[31]; }")
+module.variable("table").copy_to_device(np.arange(32, dtype=np.int32))
+module["get"][1, 32](x)
+assert x[0] == 31
+""")
+
+
 TRITON = """
 import triton, triton.language as tl
 

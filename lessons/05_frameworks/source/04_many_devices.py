@@ -21,6 +21,7 @@ from keras import distribution
 from numba import cuda
 
 import warplab
+from warplab.kernels.all_reduce import through_one
 
 jax.config.update("jax_platforms", "cpu")
 jax.config.update("jax_num_cpu_devices", 8)
@@ -183,8 +184,6 @@ plt.show()
 # time, at 6.2 GB/s. Here is the all-reduce that goes through GPU 0.
 
 # %%
-from warplab.kernels.all_reduce import through_one
-
 arrays = []
 for gpu in [0, 1, 2, 3] * 2:  # four gradients, and then four outputs
     with cuda.gpus[gpu]:
@@ -231,6 +230,7 @@ def all_reduce(*arrays):
     # BEGIN SOLUTION
     length, streams, sent, inboxes = sums[0].size, [], [], []
     pieces = [slice(length * number // 4, length * (number + 1) // 4) for number in range(4)]
+    blocks = length // 4 // 256 + 1  # enough for the longest piece
     for gpu in range(4):
         with cuda.gpus[gpu]:
             streams.append(cuda.stream())
@@ -248,9 +248,7 @@ def all_reduce(*arrays):
             with cuda.gpus[gpu]:
                 sent[gpu - 1].wait(streams[gpu])
                 if turn < 3:
-                    add_into[length // 1024 + 1, 256, streams[gpu]](
-                        inboxes[gpu][piece], sums[gpu][piece]
-                    )
+                    add_into[blocks, 256, streams[gpu]](inboxes[gpu][piece], sums[gpu][piece])
     # END SOLUTION
 
 
