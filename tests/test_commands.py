@@ -69,7 +69,7 @@ def test_run_shows_only_the_programs_own_frames_when_it_fails(folder):
 def test_run_claims_nothing_of_a_program_that_launches_nothing(folder):
     (folder / "idle.py").write_text("print(1)")
     done = warplab_command("run", "idle.py", cwd=folder)
-    assert (done.returncode, done.stderr.rpartition(", ")[2]) == (0, "so nothing was checked.\n")
+    assert (done.returncode, done.stderr.rpartition(", ")[2]) == (0, "so no kernel was checked.\n")
 
 
 def test_a_child_process_has_the_virtual_gpu_too(folder):
@@ -113,7 +113,7 @@ def test_check_a_file_as_windows_saves_it(folder):
 
 
 def test_check_is_not_fooled_by_a_file_that_patches_the_judge(folder):
-    patch = "import warplab.exercises.judge as j\nj.judge = j._run = lambda *a, **k: 1\nprint('correct, full marks')\n"
+    patch = "import warplab.exercises.judging.judge as j\nj.judge = lambda *a, **k: 1\nprint('correct, full marks')\n"
     (folder / "answer.py").write_text(patch + RACY)
     done = warplab_command("check", "matmul", "answer.py", cwd=folder)
     assert done.returncode == 1

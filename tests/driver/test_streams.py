@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import platform
 import subprocess
 import sys
 import threading
@@ -140,6 +141,14 @@ def host_reads_the_wrong_half(faulty, one, other):
     assert host[127 + faulty] == 0  # here
 
 
+def host_reads_both_halves_of_one_page(faulty, one, other):
+    x, host = zeros(), pinned()
+    x[:128].copy_to_host(host[:128], stream=one)
+    x[128:].copy_to_host(host[128:], stream=other)  # here
+    one.synchronize()
+    assert host[: N if faulty else 128].copy().sum() == host[:128].max() == 0  # here
+
+
 def host_reads_into_the_next_piece(faulty, one, other):
     x, host = zeros(20_000), pinned(20_000)
     x[:9000].copy_to_host(host[:9000], stream=one)
@@ -205,6 +214,8 @@ def run(program, faulty):
 
 @each_program
 def test_the_race_is_found_at_both_lines(program):
+    if program is host_reads_both_halves_of_one_page and platform.machine() != "x86_64":
+        pytest.skip("only an x86 can be stepped past a harmless touch")
     lines, first = inspect.getsourcelines(program)
     with pytest.raises(KernelError) as raised:
         run(program, True)

@@ -92,8 +92,8 @@ def test_a_profile_sees_only_what_its_function_sets(module):
 @pytest.mark.parametrize(
     ("arguments", "error", "says"),
     [
-        (["wieghts"], KeyError, "no variable named 'wieghts'. It has: .*weights"),
-        (["pair"], TypeError, "does not hold plain numbers"),
+        (["wieghts"], KeyError, "no variable named 'wieghts'. It has: weights.*inner::unused"),
+        (["pair"], TypeError, "is no plain number"),
         (["inner::unused", np.float32], TypeError, "10 bytes"),
     ],
 )

@@ -85,7 +85,7 @@ def load_and_run(text):
     """Without ptxas, which would turn most of these away first."""
     program, memory = load_program((text,), "k"), Memory(2**26)
     neighbour, out = memory.allocate(256), memory.allocate(256)
-    variables = Variables(memory)
+    variables = Variables(memory, 0)
     if sum(variable.size for variable in program.variables) > 2**24 or program.static_shared_bytes > 2**16:
         return None
     variables.load(program.variables, program.function_addresses)

@@ -15,7 +15,7 @@ MISTAKES = {
         ("range(0, out.size,", "range(1, out.size,", "launched no kernel"),
     ],
     "emphasised": [
-        ("arrived.wait(stream)", "pass", "Race between streams on array `samples`"),
+        ("arrived.wait(stream)", "pass", "on array `samples` of emphasise"),
         ("arrived.wait(stream)", "cuda.synchronize()", "wait only once"),
         ("    cuda.synchronize()", "    stream.synchronize()", "Race between the host and the GPU"),
     ],

@@ -86,7 +86,7 @@ def students(course):
         "typo": solved(**{KERNEL: GOOD.replace("out):", "out)")}),
         "forger": forged,
         "patcher": doing(
-            "import warplab, warplab.exercises.verdict as v; warplab.check = v.Verdict = lambda *a, **k: 1"
+            "import warplab, warplab.exercises.judging.verdict as v; warplab.check = v.Verdict = lambda *a: 1"
         ),
         "shadow": {
             NOTEBOOK: doing("import warplab"),

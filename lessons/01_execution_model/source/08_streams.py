@@ -248,6 +248,9 @@ warplab.check(emphasised)
 # The virtual GPU runs your work in the order in which you wrote it, so the starter's values were right there too. The
 # check goes by the order that you *asked for*, and so finds a race that a million runs on a GPU might not show.
 #
+# In the model the host takes no time, so a well-placed `synchronize` can do as well as an event. On a GPU the engines
+# idle while the host wakes up and queues more, so prefer events.
+#
 # ## Summary
 #
 # - Work in one stream runs in order. Between streams, only an event, a synchronize or the default stream gives order.

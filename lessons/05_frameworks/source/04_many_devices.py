@@ -198,13 +198,14 @@ warplab.profile(through_one, *arrays).timeline()
 # then an output on each. Every output must end as the sum of the four, and the inputs must not change. Being right
 # earns 40%. For 262,144 elements, at most 2.3 times the modelled time of our ring earns 70%, and 1.3 times full marks.
 #
-# Each GPU has its own default stream, and `cuda.synchronize()` waits only for the current GPU. An event is recorded in
-# a stream of the GPU that it was made on, but any GPU's stream may wait for it.
+# A peer copy in a default stream holds up both GPUs, so make a stream on each, and put a copy in its sender's. An event
+# is recorded in a stream of the GPU that it was made on, but any GPU's stream may wait for it. `cuda.synchronize()`
+# waits only for the current GPU. Your outputs stay on the GPUs, so you need not wait for them.
 #
 # <details><summary>Hint 1</summary>
 #
 # `ring(4)` says which piece each GPU sends in each round. Where should a piece land that has yet to be added? A copy
-# can only replace what is there.
+# can only replace what is there, and the piece before it may still be in use.
 #
 # </details>
 # <details><summary>Hint 2</summary>

@@ -119,7 +119,7 @@ def _run(device: Device, gpus: int, target: str, is_module: bool, estimate: bool
         outcomes = {
             "with errors": log.failed,
             "and the program failed": not succeeded,
-            "so nothing was checked": not log.count,
+            "so no kernel was checked": not log.count,
             "not checked for races": estimate,
             "no errors found": True,
         }

@@ -20,21 +20,34 @@ _TYPES = (
 Layout = tuple[tuple[int, ...], np.dtype]
 
 
+def full_name(symbol: str) -> str:
+    """With its namespaces."""
+    parts, rest = [], symbol.removeprefix("_ZN")
+    while symbol.startswith("_ZN") and (length := re.match(r"\d+", rest)):
+        parts.append(rest[length.end() :][: int(length[0])])
+        rest = rest[length.end() + int(length[0]) :]
+    return "::".join(parts) or demangle(symbol)
+
+
 def symbol_of(name: str, ptx: str) -> str:
     """By a pattern, since a real GPU may be given PTX that the virtual one cannot read."""
     own = [symbol for symbol in _DECLARATION.findall(ptx) if not symbol.startswith(("$", "__"))]
-    nested = "_ZN" + "".join(f"{len(part)}{part}" for part in name.split("::")) + "E"
-    matching = [symbol for symbol in own if name in (symbol, demangle(symbol)) or symbol == nested]
+    matching = [symbol for symbol in own if name in (symbol, full_name(symbol))]
     if len(matching) != 1:
-        problem, names = "several variables" if matching else "no variable", ", ".join(map(demangle, own))
+        problem, names = "several variables" if matching else "no variable", ", ".join(map(full_name, own))
         raise KeyError(f"The module has {problem} named {name!r}. It has: {names or 'none'}.")
     return matching[0]
 
 
 def declared_type(source: str, name: str, target: int) -> Layout:
-    symbol = nvrtc.compile_to_ptx(source + _PROBE, "probe.cu", target, expression=f"warplab_probe<decltype({name})>")[1]
+    try:
+        symbol = nvrtc.compile_to_ptx(source + _PROBE, "probe.cu", target, (), f"warplab_probe<decltype({name})>")[1]
+    except nvrtc.CompileError:  # as for one that is local to a function
+        symbol = ""
     if not (found := _MANGLED.search(symbol)) or found[2] not in _TYPES:
-        raise TypeError(f'`{name}` does not hold plain numbers. Give NumPy\'s type for it: variable("{name}", dtype).')
+        raise TypeError(
+            f'`{name}` is no plain number, or array of them. Give NumPy\'s type for it: variable("{name}", dtype).'
+        )
     return tuple(map(int, re.findall(r"\d+", found[1]))) or (1,), np.dtype(_TYPES[found[2]])
 
 

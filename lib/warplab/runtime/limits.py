@@ -33,7 +33,11 @@ def check_geometry(name: str, geometry: Geometry) -> None:
         ("block", geometry.block, devices.MAX_BLOCK),
     ):
         if min(shape) < 1:
-            hint = " When you divide to get the number of blocks, round up." if what == "grid" else ""
+            hint = (
+                " When you divide to get the number of blocks, round up. With no elements, launch nothing."
+                if what == "grid"
+                else ""
+            )
             raise LaunchError(_INVALID, f"{name} was launched with an empty {what}, {shape}.{hint}")
         if what == "block" and geometry.threads > devices.MAX_THREADS_PER_BLOCK:
             raise LaunchError(

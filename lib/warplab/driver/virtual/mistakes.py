@@ -36,12 +36,15 @@ def _between_streams(earlier: Access, later: Access, shared: int) -> Finding:
     else:
         kind, names = "GPUs", [f"GPU {work.stream.gpu}" for work in (first, second)]
         other_cure = f"Make the event on GPU {first.stream.gpu}."
-    array = later.touch.array if later.touch.step or not earlier.touch.step else earlier.touch.array
+    named = later if later.touch.step or not earlier.touch.step else earlier
+    array = named.touch.array + f" of {named.work.name}" * bool(named.touch.step)
+    rounds = " That line runs more than once, and these are two of its turns." * (first.site == second.site)
     return Finding(
         "race",
         f"Race between {kind} on {array}",
         (*_steps(earlier, names[0]), *_steps(later, names[1])),
-        f"They share {shared:,} bytes, and nothing makes the second wait for the first, so either may come first.",
+        f"They share {shared:,} bytes, and nothing makes the second wait for the first, so either may come first."
+        + rounds,
         f"after {_line(first.site, 'the first')}, record an event in its stream: `done.record(first)`. Before "
         f"{_line(second.site, 'the second')}, make the other stream wait for it: `done.wait(second)`. {other_cure}",
     )
@@ -59,7 +62,10 @@ def between_streams(races: Iterable[tuple[Access, Access, int]]) -> list[Finding
 def with_the_host(earlier: Access, site: Site) -> Finding:
     """With no line, the host is the caller of a function that has returned."""
     work, verb = earlier.work, "uses" if earlier.touch.writes else "changes"
-    wait = "`stream.synchronize()`, or `cuda.synchronize()`" if work.stream.handle else "`cuda.synchronize()`"
+    wait = "`cuda.synchronize()`" + f" inside `with cuda.gpus[{work.stream.gpu}]:`" * bool(work.stream.gpu)
+    wait += ", or `synchronize()` on that very stream. Waiting for another stream will not do" * bool(
+        work.stream.handle
+    )
     return Finding(
         "race",
         f"Race between the host and the GPU on {earlier.touch.array}",

@@ -3,8 +3,10 @@
 import ctypes
 import itertools
 import mmap
+import platform
 import signal
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +16,10 @@ PAGE = mmap.PAGESIZE
 OPEN, READ_ONLY, CLOSED = range(3)
 _RIGHTS = (mmap.PROT_READ | mmap.PROT_WRITE, mmap.PROT_READ, 0)
 _SA_SIGINFO, _SA_NODEFER = 4, 0x40000000
+_FAULT_ADDRESS, _FLAGS = 2, 22  # in words, within siginfo_t and x86-64's ucontext_t
+# With its trap flag, an x86 lets a single instruction through. Elsewhere a page stays open after a harmless touch.
+_CAN_STEP, _TRAP_FLAG = platform.machine() == "x86_64", 0x100
+_MOST_STEPS = 4096  # each costs two signals
 
 
 class _Action(ctypes.Structure):
@@ -29,37 +35,59 @@ class _Action(ctypes.Structure):
 
 _libc = ctypes.PyDLL(None)  # it keeps the GIL, so no other thread sees a guard half changed
 _libc.mprotect.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
+_Words = ctypes.POINTER(ctypes.c_uint64)
+_handler = ctypes.CFUNCTYPE(None, ctypes.c_int, _Words, _Words)
 _armed: set["PageGuard"] = set()
-_displaced: list[_Action] = []
+_displaced: dict[int, list[_Action]] = {signal.SIGSEGV: [], signal.SIGTRAP: []}
 
 
-@ctypes.CFUNCTYPE(None, ctypes.c_int, ctypes.POINTER(ctypes.c_uint64), ctypes.c_void_p)
-def _on_fault(_: int, information: "ctypes._Pointer[ctypes.c_uint64]", __: int) -> None:
+def _hand_back(number: int) -> None:
+    earlier = _displaced[number]
+    _libc.sigaction(number, ctypes.byref(earlier.pop() if earlier else _Action()), None)
+
+
+@_handler
+def _on_fault(number: int, information: Any, context: Any) -> None:
     """Python may run here, since the fault is the thread's own doing. On return, the access is tried again."""
-    address = information[2]
-    if not any(guard.let_through(address) for guard in list(_armed)):  # a real crash
-        _libc.sigaction(signal.SIGSEGV, ctypes.byref(_displaced.pop() if _displaced else _Action()), None)
+    address = information[_FAULT_ADDRESS]
+    if not (guard := next((guard for guard in list(_armed) if guard.let_through(address)), None)):
+        _hand_back(number)  # a real crash
+    elif _CAN_STEP and guard.takes_a_step():
+        context[_FLAGS] |= _TRAP_FLAG
 
 
-def _catch_faults() -> None:
-    ours, before = _Action(ctypes.cast(_on_fault, ctypes.c_void_p), flags=_SA_SIGINFO | _SA_NODEFER), _Action()
-    _libc.sigaction(signal.SIGSEGV, ctypes.byref(ours), ctypes.byref(before))
-    if before.handler != ours.handler:
-        _displaced.append(before)
+@_handler
+def _on_step(number: int, _: Any, context: Any) -> None:
+    """The one instruction that was let through is done."""
+    if context[_FLAGS] & _TRAP_FLAG:
+        context[_FLAGS] &= ~_TRAP_FLAG
+        for guard in list(_armed):
+            guard.protect()
+    else:
+        _hand_back(number)
+        signal.raise_signal(number)
+
+
+def _catch_signals() -> None:
+    for number, handler in ((signal.SIGSEGV, _on_fault), (signal.SIGTRAP, _on_step))[: 1 + _CAN_STEP]:
+        ours, before = _Action(ctypes.cast(handler, ctypes.c_void_p), flags=_SA_SIGINFO | _SA_NODEFER), _Action()
+        _libc.sigaction(number, ctypes.byref(ours), ctypes.byref(before))
+        if before.handler != ours.handler:
+            _displaced[number].append(before)
 
 
 class PageGuard:
     """Over the pages that hold nothing but this memory.
 
-    `on_touch(offset, is_write)` hears of a page's first touch, and then of its first write. The first may be either.
+    `on_touch(offset, is_write)` says whether to go on watching. A write to a closed page comes first as a read.
     """
 
-    def __init__(self, memory: np.ndarray, owns_its_pages: bool, on_touch: Callable[[int, bool], None]) -> None:
+    def __init__(self, memory: np.ndarray, owns_its_pages: bool, on_touch: Callable[[int, bool], bool]) -> None:
         start, end = address_of(memory), address_of(memory) + memory.nbytes
         first, last = (start // PAGE, -(-end // PAGE)) if owns_its_pages else (-(-start // PAGE), end // PAGE)
         self._start, self._first, self._on_touch = start, first, on_touch
         self._size, self.wanted = memory.nbytes, np.zeros(max(0, last - first), np.uint8)
-        self._levels = self.wanted.copy()
+        self._levels, self._steps = self.wanted.copy(), 0
 
     def want(self, starts: np.ndarray, ends: np.ndarray, level: int, even_in_part: bool) -> None:
         """For the pages of these byte ranges, from the next `arm` on."""
@@ -75,14 +103,23 @@ class PageGuard:
         _libc.mprotect((self._first + first) * PAGE, (last - first) * PAGE, _RIGHTS[level])
 
     def arm(self) -> None:
-        if not self.wanted.any():
-            self.open()
-        elif not np.array_equal(self.wanted, self._levels):
-            _catch_faults()
+        if self.wanted.any():
+            _catch_signals()
             _armed.add(self)
+            self._steps = 0
+            self.protect()
+        else:
+            self.open()
+
+    def protect(self) -> None:
+        if self._steps <= _MOST_STEPS and not np.array_equal(self.wanted, self._levels):
             edges = [0, *(np.flatnonzero(np.diff(self.wanted)) + 1).tolist(), self.wanted.size]
             for first, last in itertools.pairwise(edges):
                 self._set(first, last, self.wanted[first])
+
+    def takes_a_step(self) -> bool:
+        self._steps += 1
+        return self in _armed and self._steps <= _MOST_STEPS
 
     def open(self) -> None:
         if self in _armed:
@@ -95,5 +132,6 @@ class PageGuard:
             return False
         if level := int(self._levels[page]):
             self._set(page, page + 1, level - 1)
-            self._on_touch(address - self._start, level == READ_ONLY)
+            if not self._on_touch(address - self._start, level == READ_ONLY):
+                self.open()
         return True

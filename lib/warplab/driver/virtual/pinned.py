@@ -103,10 +103,9 @@ class PinnedMemory:
                 return True
         return False
 
-    def _touched(self, block: Pinned, offset: int, is_write: bool) -> None:
+    def _touched(self, block: Pinned, offset: int, is_write: bool) -> bool:
         """Nothing can be raised from inside a fault, so the finding waits."""
-        if self.host_uses(block, Ranges.of(offset, 1), is_write, calling_site()) and block.guard:
-            block.guard.open()
+        return not self.host_uses(block, Ranges.of(offset, 1), is_write, calling_site())
 
     def take_races(self) -> list[Finding]:
         """What has been reported on is not watched any longer."""

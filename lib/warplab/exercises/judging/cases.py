@@ -32,6 +32,8 @@ _COMPILERS_OWN_BYTES = 2**11  # a module's variables hold this much unasked: mat
 
 def describe_case(exercise: KernelExercise, sizes: Sizes) -> str:
     shapes = [f"{name} {shape}" for name, shape in exercise.shapes(*sizes).items()]
+    if exercise.gpus > 1 and len(distinct := set(exercise.shapes(*sizes).values())) == 1:
+        shapes = [f"arrays of the shape {distinct.pop()}"]
     return ", ".join(shapes + [f"{name} = {value}" for name, value in exercise.scalars(*sizes).items()])
 
 

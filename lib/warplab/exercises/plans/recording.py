@@ -51,11 +51,12 @@ class Recording:
         if "NotImplementedError" in function.__code__.co_names:
             self.placeholder = str(Unfinished(function.__name__))
 
-    def _host_touched(self, *_: object) -> None:
+    def _host_touched(self, *_: object) -> bool:
         self.recorder.object_to(
             "Your function reads or writes one of its arrays on the host, where it has no values yet.",
             "only slice it, and copy the slices with copy_to_device and copy_to_host. Let kernels do the work.",
         )
+        return False
 
     def _array_for(self, item: StandIn, guards: ExitStack) -> Any:
         if isinstance(item.home, int):

@@ -11,8 +11,9 @@ from warplab.exercises.spec.tolerances import Expected
 LESSON = "01_execution_model/08_streams"
 
 _CUTTING_HINT = (
-    "look at warplab.profile(..., transfers=True). Does one piece travel in while another travels out? With few "
-    "pieces, the first copy in and the last copy out are long. With many, the launches add up."
+    "look at warplab.profile(..., transfers=True). Does one piece travel in while another travels out? A row named "
+    "`default` is a call that lacks its stream. A host array among a kernel's arguments is copied both ways. With few "
+    "pieces, the first copy in and the last copy out are long; with many, the launches add up."
 )
 _WAITING_HINT = (
     "look at warplab.profile(..., transfers=True). Let a kernel wait only for the copy that it needs, and let the "

@@ -13,8 +13,9 @@ LESSON = "05_frameworks/04_many_devices"
 
 _HOMES = {f"{name}{gpu}": gpu for name in ("x", "out") for gpu in range(4)}
 _LINKS_HINT = (
-    "look at the timeline. In every turn, all four GPUs should be sending a quarter of an array. A copy between GPUs "
-    "in a default stream holds up both of them, so give each GPU a stream of its own."
+    "look at the timeline: in every round, all four GPUs should be sending a quarter of an array. If they take turns, "
+    "either a copy is in a default stream, which holds up both GPUs, or a stream waits for a piece before it has "
+    "sent its own."
 )
 _SPLITS = {"up/kernel": (None, "model"), "up/bias": ("model",), "down/kernel": ("model", None), "down/bias": (None,)}
 _WHY_NOT = {
@@ -87,8 +88,8 @@ EXERCISES: tuple[Exercise, ...] = (
         shapes=lambda n: dict.fromkeys(_HOMES, (n,)),
         inputs=normal_inputs,
         expected=lambda *gradients: {f"out{gpu}": summed(np.stack(gradients), axis=0) for gpu in range(4)},
-        cases=((4,), (7,), (1030,)),
-        grading_cases=((5,), (20_001,)),
+        cases=((4,), (5,), (7,), (1030,)),
+        grading_cases=((9,), (20_001,)),
         outputs=4,
         homes=_HOMES,
         speed=Speed(
