@@ -43,7 +43,7 @@ class _Probe(Operation):
         self.missing: Modifiers = ()
         self.operands = ""  # as a form has them, once the formula has gone through
 
-    def load_lanes(self, base: Any, offset: Any, type_: Type) -> Lanes:
+    def load_lanes(self, base: Any, offset: Any, type_: Type, width: int = 0) -> Lanes:
         return self.per_lane(type_, [0])  # one lane is written several times as fast as 32
 
     def _store_lanes(self, base: Any, offset: Any, value: Lanes) -> None:

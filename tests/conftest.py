@@ -1,6 +1,7 @@
 import pytest
 
 import on_hardware
+import oracle
 import warplab
 from warplab.driver.real.card import usable_card
 from warplab.driver.virtual.machine import VirtualMachine
@@ -12,9 +13,12 @@ LONGEST += ("test_a_class", "test_gathering", "test_natively", "test_grading")
 def pytest_addoption(parser):
     parser.addoption("--full", action="store_true", help="also run the slow tests")
     parser.addoption("--hardware", action="store_true", help="repeat every clean launch on this computer's GPU")
+    parser.addoption("--oracle", action="store_true", help="hold every launch to the plain path")
 
 
 def pytest_configure(config):
+    if config.getoption("--oracle"):
+        VirtualMachine.run = oracle.run_every_way
     if config.getoption("--hardware"):
         if not usable_card():
             raise pytest.UsageError("--hardware needs an NVIDIA GPU that works: see `warplab doctor`")
@@ -43,3 +47,8 @@ def a100():
 @pytest.fixture
 def l4():
     warplab.use("l4")
+
+
+@pytest.fixture
+def every_way(monkeypatch):
+    monkeypatch.setattr(VirtualMachine, "run", oracle.run_every_way)

@@ -7,6 +7,8 @@ from numba import cuda
 import warplab
 from support import findings_of, marked_lines, ptx_kernel
 
+pytestmark = pytest.mark.usefixtures("every_way")
+
 CASES = {
     "misaligned": (
         "misaligned",

@@ -8,6 +8,8 @@ from numba import cuda, int32
 
 from support import findings_of
 
+pytestmark = pytest.mark.usefixtures("every_way")
+
 NOTHING, READ, WRITE, ATOMIC = range(4)
 NO_BARRIER, WARP_BARRIER, BLOCK_BARRIER = range(3)
 BLOCKS, THREADS, PHASES = 2, 64, 4

@@ -10,6 +10,8 @@ import warplab
 from support import findings_of, marked_lines
 from warplab.runtime.errors import KernelAdvice, KernelError
 
+pytestmark = pytest.mark.usefixtures("every_way")
+
 CASES = {}
 
 

@@ -14,6 +14,8 @@ import warplab
 from support import define, findings_of, marked_lines, reports
 from warplab.findings import race_scan
 
+pytestmark = pytest.mark.usefixtures("every_way")
+
 HEAD = "import triton\nimport triton.language as tl\n\n@triton.jit\ndef kernel(x, out, n, BLOCK: tl.constexpr):\n"
 AT = "at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)"
 

@@ -26,6 +26,7 @@ class AliasObserver(Observer):
         by_op = dynamic_array_by_op(program)
         self._to_follow = _EVENTS_FOLLOWED if len(set(by_op.values())) > 1 else 0
         if self._to_follow:
+            self.follows_shared_reads = True
             self._names = np.full(program.ops.size + 1, _NONE)  # by op; the last is that of _NONE
             self._names[list(by_op)] = [program.dynamic_arrays.index(name) for name in by_op.values()]
             # For each byte: the op that wrote it, one whose value that destroyed, and the last to read it.

@@ -34,6 +34,8 @@ class _Sighting:
 class Observer:
     """Reports each mistake once, with a count. It is put in words after the launch, when all of it has been seen."""
 
+    follows_shared_reads = False  # whether it needs an ACCESS for each of them
+
     def __init__(self, scene: Scene) -> None:
         self.scene = scene
         self._sightings: dict[Hashable, _Sighting] = {}

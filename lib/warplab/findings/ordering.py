@@ -67,13 +67,11 @@ class Ordering:
 
     def relevant_positions(self, burst: Burst) -> np.ndarray:
         """The events that `apply` must see. Most kernels have none."""
-        if not self.active and not burst.has(layout.FENCE, layout.BARRIER, layout.MEETING):
+        self.active = self.active or burst.has(layout.FENCE, layout.PARTIAL)
+        if not self.active:
             return np.empty(0, int)
         kinds = burst.events["kind"]
         meetings, fences = (kinds == layout.BARRIER) | (kinds == layout.MEETING), kinds == layout.FENCE
-        self.active = self.active or bool(fences.any() or not burst.events["other"][meetings].all())
-        if not self.active:
-            return np.empty(0, int)
         strong = (kinds == layout.ACCESS) & (self._flags[burst.events["pc"]] & layout.STRONG != 0)
         return np.flatnonzero(meetings | fences | strong)
 

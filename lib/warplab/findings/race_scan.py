@@ -13,6 +13,7 @@ from warplab.gpu.core.layout import (
     ACCESS,
     BLOCK_SCOPE,
     COPY_LANDED,
+    COUNTED_READ,
     STRONG,
     WRITES,
     Event,
@@ -220,7 +221,7 @@ def scan_events(scan_address: int) -> int:
         if scan.conflict_count > scan.conflict_limit:
             return FULL
         event = event_at(scan.events, scan.position)
-        if event.kind in (ACCESS, COPY_LANDED) and _scan_event(scan, event) == NEEDS_SHADOW:
+        if event.kind in (ACCESS, COPY_LANDED, COUNTED_READ) and _scan_event(scan, event) == NEEDS_SHADOW:
             return NEEDS_SHADOW
         scan.position += 1
     return SCANNED

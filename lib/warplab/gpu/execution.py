@@ -8,10 +8,11 @@ import numpy as np
 
 from warplab.gpu import addresses
 from warplab.gpu.addresses import round_up
-from warplab.gpu.core import barriers, layout, scheduler, unset, warps
+from warplab.gpu.core import access, barriers, layout, scheduler, unset, warps
 from warplab.gpu.core.access import SINK_BYTES
-from warplab.gpu.core.native import address_of, aligned_zeros
+from warplab.gpu.core.native import address_of, aligned
 from warplab.gpu.devices import Device
+from warplab.gpu.fusing.tiers import tiers_of
 from warplab.gpu.launch import Geometry
 from warplab.gpu.loading.encoder import Parameter, fill_row
 from warplab.gpu.loading.program import Program
@@ -19,6 +20,7 @@ from warplab.gpu.memory import Memory, host_bytes
 from warplab.gpu.printf import format_printf, read_string
 from warplab.gpu.slots import Slot
 from warplab.gpu.standstill import Standstill, Watch
+from warplab.ptx_reader.syntax import Symbol
 
 DEFAULT_BUDGET = 2**27  # instructions per thread
 _MAX_BUDGET = 2**31
@@ -26,6 +28,7 @@ _BURST = 2**18  # warp instructions between returns to Python, where an interrup
 _EVENTS_PER_BURST = 4096
 _EVENT_MARGIN = 2048  # room for the most that one op or one barrier emits
 _SETUP_PER_WARP = 16  # what starting a warp costs, in instructions
+_OPS_BETWEEN_TUNINGS = 2**22
 _MAX_RESIDENT_BYTES = 2**32
 _MAX_PRINTED = 2**20  # characters per launch: the size of CUDA's own printf buffer
 
@@ -66,6 +69,32 @@ class Settings:
     cutoff: int = 2**62  # instructions, after which a warp exits wherever it is
     traced_block: int = -1  # each op that it runs is an event
     events_per_burst: int = _EVENTS_PER_BURST  # or fewer. With 1, memory can be read between any two accesses
+    is_plain: bool = True  # each op is interpreted and each lane checked: what the shortcuts must match
+
+
+def late_values(
+    program: Program, geometry: Geometry, arguments: bytes, variables: Mapping[str, int], device: Device
+) -> dict[int, int]:
+    """Of the rows that only a launch can fill."""
+    workspace = addresses.middle_of(addresses.WORKSPACE_REGION)
+    known = {
+        **variables,
+        **dict(zip(("%ntid.x", "%ntid.y", "%ntid.z"), geometry.block, strict=True)),
+        **dict(zip(("%nctaid.x", "%nctaid.y", "%nctaid.z"), geometry.grid, strict=True)),
+        "%dynamic_smem_size": geometry.dynamic_shared_bytes,
+        "%total_smem_size": program.shared_bytes(geometry.dynamic_shared_bytes),
+        "%nsmid": device.sm_count,
+        "%nwarpid": device.threads_per_sm // 32,
+        "%envreg1": workspace >> 32,  # where cooperative groups keep their grid barrier
+        "%envreg2": workspace,
+    }
+
+    def value_of(source: Parameter | Symbol) -> int:
+        if isinstance(source, Parameter):
+            return int.from_bytes(arguments[source.offset : source.offset + source.size], "little")
+        return known[source.name] + source.offset
+
+    return {constant.row: value_of(constant.source) for constant in program.late_constants}
 
 
 class Execution:
@@ -84,17 +113,21 @@ class Execution:
         self.standstill: Standstill | None = None
         self.printed: list[str] = []
         self.slots: list[Slot] = []
-        self.ops = program.ops.view(np.uint8).copy().view(layout.Op.dtype)
+        self._tiers = None if settings.is_plain else tiers_of(program)
+        self.ops = (self._tiers or program).ops.view(np.uint8).copy().view(layout.Op.dtype)
         self.shared_bytes = program.shared_bytes(geometry.dynamic_shared_bytes)
         self._arguments = np.frombuffer(arguments, np.uint8)
         self._workspace = np.zeros(2, np.uint32)
         self._printed_size = 0
+        memory.note_change()
         self._allocations = dict(memory.allocations)  # keeps their data alive, whatever is freed meanwhile
         self.regions = self._build_regions()
         for name in (name for name in variables if name.startswith("__cudart_")):
             self.regions["is_math_table"][addresses.region_of(variables[name])] = True
-        self.initial_registers = self._build_registers(variables, device)
-        self._events = aligned_zeros(_EVENTS_PER_BURST + _EVENT_MARGIN, layout.Event.dtype)
+        self.initial_registers = self._build_registers(late_values(program, geometry, arguments, variables, device))
+        self._events = aligned(
+            _EVENTS_PER_BURST + _EVENT_MARGIN + 2 * layout.MAX_HELD + 1, layout.Event.dtype, np.empty
+        )
         self._sink = np.zeros(SINK_BYTES, np.uint8)
         self._state = np.zeros(1, layout.Machine.dtype)
         self._machine = self._state[0]
@@ -104,7 +137,7 @@ class Execution:
         regions, program = self.memory.region_table(), self.program
 
         def add(index: int, offset: int, size: int, data: int, space: int) -> None:
-            regions[index] = (addresses.middle_of(index) + offset, size, data, 0, 0, space, 0)
+            regions[index] = (addresses.middle_of(index) + offset, size, data, 0, 0, space, 0, 0, 0)
 
         for index, array in enumerate(program.shared_arrays, addresses.FIRST_SHARED_REGION):
             size = self.geometry.dynamic_shared_bytes if array.size is None else array.size
@@ -126,27 +159,10 @@ class Execution:
             regions["spare"] = np.where(sizes, address_of(self._spares) + sizes.cumsum() - sizes, 0)
         return regions
 
-    def _build_registers(self, variables: Mapping[str, int], device: Device) -> np.ndarray:
-        geometry, registers = self.geometry, self.program.registers.copy()
-        workspace = addresses.middle_of(addresses.WORKSPACE_REGION)
-        known = {
-            **variables,
-            **{f"%ntid.{axis}": size for axis, size in zip("xyz", geometry.block, strict=True)},
-            **{f"%nctaid.{axis}": size for axis, size in zip("xyz", geometry.grid, strict=True)},
-            "%dynamic_smem_size": geometry.dynamic_shared_bytes,
-            "%total_smem_size": self.shared_bytes,
-            "%nsmid": device.sm_count,
-            "%nwarpid": device.threads_per_sm // 32,
-            "%envreg1": workspace >> 32,  # where cooperative groups keep their grid barrier
-            "%envreg2": workspace,
-        }
+    def _build_registers(self, values: Mapping[int, int]) -> np.ndarray:
+        registers = self.program.registers.copy()
         for constant in self.program.late_constants:
-            source = constant.source
-            if isinstance(source, Parameter):
-                value = int.from_bytes(self._arguments[source.offset : source.offset + source.size], "little")
-            else:
-                value = known[source.name] + source.offset
-            fill_row(registers, constant.row, constant.bits, value)
+            fill_row(registers, constant.row, constant.bits, values[constant.row])
         return registers
 
     def _start_machine(self) -> None:
@@ -183,7 +199,12 @@ class Execution:
             "tracks_stack": tracks_unset and not program.recursive,
             "watched": not settings.rehearsal,
             "events": address_of(self._events),
-            "event_limit": min(settings.events_per_burst, _EVENTS_PER_BURST),
+            "held": address_of(self._events[-layout.MAX_HELD - 1 :]),
+            "access": access.access.address,
+            "shared_count": len(program.shared_arrays),
+            "is_alone": not (program.polls or program.cooperative or program.copies_asynchronously),
+            "burst_fuel": _BURST,
+            "burst_events": min(settings.events_per_burst, _EVENTS_PER_BURST),
             "sink": address_of(self._sink),
             "budget": min(settings.budget, _MAX_BUDGET),
         }
@@ -197,6 +218,11 @@ class Execution:
             Slot(block, number, self.program, self.initial_registers, self.geometry.block, machine["shared_bytes"])
         )
         machine["slots"], machine["current"] = number + 1, number
+
+    def spare_shared_reads(self, may_race: bool) -> None:
+        """For observers that need only count them and, if they `may_race`, see those that a write could race with."""
+        if self._tiers and (self._machine["is_alone"] or not may_race):
+            self._machine["shared_reads"] = layout.HELD if may_race else layout.COUNTED_ONLY
 
     def copy_regions(self, indices: np.ndarray) -> None:
         """In a rehearsal: takes its copies now, not at the first write, so that the real run may start."""
@@ -229,14 +255,16 @@ class Execution:
     @property
     def work_done(self) -> int:
         """In warp instructions."""
-        return int(self.ops["executed"].sum()) + _SETUP_PER_WARP * self.geometry.warps * self.blocks_done
+        return int(self._machine["executed"]) + _SETUP_PER_WARP * self.geometry.warps * self.blocks_done
 
     def run(self) -> Iterator[Burst]:
         machine, outcome, watch = self._machine, layout.NEEDS_SLOT, Watch(self.program)
+        next_tuning = 0
+        if self._tiers:
+            self._tiers.tune(self.ops, 1)
         while outcome != layout.DONE and self.stop is None:
             if outcome == layout.NEEDS_SLOT:
                 self._add_slot()
-            machine["fuel"], machine["event_count"], machine["event_kinds"] = _BURST, 0, 0
             outcome = scheduler.run(address_of(self._state))
             if outcome == layout.HOST_CALL:
                 self._serve_host_call()
@@ -250,6 +278,11 @@ class Execution:
             if self.program.recursive:
                 self._stop_at_stack_overflow(burst.of_kind(layout.FAULT))
             yield burst
+            if self._tiers and outcome == layout.PAUSED and machine["executed"] >= next_tuning:
+                self._tiers.tune(self.ops, self.blocks_done / machine["block_count"])
+                next_tuning = machine["executed"] + min(machine["executed"], _OPS_BETWEEN_TUNINGS)
+        if self._tiers:
+            self._tiers.earlier_runs += self.ops["executed"] - self.ops["all_runs"]
 
     @property
     def current_slot(self) -> Slot:

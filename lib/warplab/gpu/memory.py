@@ -2,6 +2,7 @@
 
 import collections
 import ctypes
+import itertools
 import os
 from dataclasses import dataclass
 
@@ -50,6 +51,11 @@ class Memory:
         self._table = np.zeros(addresses.MAX_REGIONS, Region.dtype)
         self._regions_used = addresses.FIRST_LARGE_REGION
         self._freed: collections.deque[int] = collections.deque()
+        self._versions = itertools.count(1)
+        self.version = 0  # while this stays the same, so does every byte, unless it is the host's
+
+    def note_change(self) -> None:
+        self.version = next(self._versions)
 
     @property
     def used(self) -> int:
@@ -94,7 +100,9 @@ class Memory:
         start = addresses.middle_of(region) + (address_of(data) % 256 if gpu is None else 0)
         self.allocations[region] = Allocation(start, data, map_, gpu)
         self._used[gpu] += data.size
-        self._table[region] = (start, data.size, address_of(data), 0 if map_ is None else address_of(map_), 0, space, 0)
+        map_address = 0 if map_ is None else address_of(map_)
+        self._table[region] = (start, data.size, address_of(data), map_address, 0, space, 0, 0, 0)
+        self.note_change()
         return start
 
     def free(self, address: int) -> None:
@@ -103,6 +111,7 @@ class Memory:
         self._used[allocation.gpu] -= allocation.data.size
         self._table[region] = 0
         self._freed.append(region)
+        self.note_change()
 
     def find(self, address: int) -> Allocation | None:
         return self.allocations.get(addresses.region_of(address))
@@ -125,6 +134,7 @@ class Memory:
     def write(self, address: int, size: int, data: np.ndarray | int) -> None:
         allocation, span = self._span(address, size)
         allocation.data[span], allocation.awaits_values = data, False
+        self.note_change()
         if size == allocation.data.size:
             self.stop_tracking(address)
         elif allocation.map is not None:
@@ -137,6 +147,7 @@ class Memory:
             self.write(target, size, origin.data[origin_span])
             return
         to.data[to_span], to.awaits_values = origin.data[origin_span], False
+        self.note_change()
         if to.map is not None:
             to.map[to_span] = origin.map[origin_span]
 
@@ -144,3 +155,4 @@ class Memory:
         region = addresses.region_of(address)
         self._table["map"][region] = 0
         self.allocations[region].map = None
+        self.note_change()

@@ -4,7 +4,7 @@ import numpy as np
 
 from warplab.gpu.addresses import round_up
 from warplab.gpu.core import layout
-from warplab.gpu.core.native import CACHE_LINE, address_of, aligned_zeros
+from warplab.gpu.core.native import CACHE_LINE, address_of, aligned
 from warplab.gpu.loading.program import Program
 
 _ARENA = 10  # bytes per byte: itself, its state, and the origin of an unset value stored there
@@ -12,7 +12,7 @@ _ARENA = 10  # bytes per byte: itself, its state, and the origin of an unset val
 
 def _aligned_zeros(rows: int, size: int) -> np.ndarray:
     stride = round_up(size, CACHE_LINE)
-    return aligned_zeros(rows * stride).reshape(rows, stride)
+    return aligned(rows * stride).reshape(rows, stride)
 
 
 def _row_addresses(array: np.ndarray) -> np.ndarray:

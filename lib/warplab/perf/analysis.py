@@ -9,6 +9,8 @@ import numpy as np
 from warplab.findings.source_map import SourceMap
 from warplab.gpu.devices import Device
 from warplab.gpu.launch import Code, Geometry, Launch
+from warplab.gpu.loading.kernel_cache import kernel_cache
+from warplab.gpu.loading.program import Program
 from warplab.perf.assembly import Assembly
 from warplab.perf.caches import Misses, find_misses
 from warplab.perf.counters import Counters, counters_by_op, total
@@ -26,6 +28,11 @@ class LineCost:
     seconds: float  # its share of the modelled time, less the launch overhead
     counters: Counters
     ptx: tuple[str, ...]
+
+
+@kernel_cache
+def _latest(_: Program) -> list[tuple[object, float]]:
+    return [(None, 0.0)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,6 +69,16 @@ class Analysis:
     @functools.cached_property
     def timing(self) -> Timing:
         return self.workload.timing()
+
+    @functools.cached_property
+    def seconds(self) -> float:
+        """Launches that differ only in their data mostly count the same, and the model is slow beside a tiny one."""
+        latest = _latest(self.assembly.program)
+        case = self.device, self.geometry, self.resources, self.occupancy, self.tally.as_bytes()
+        known, seconds = latest[0]
+        if known != case:
+            latest[0] = case, (seconds := self.timing.seconds)
+        return seconds
 
     @functools.cached_property
     def columns(self) -> dict[str, np.ndarray]:

@@ -23,6 +23,11 @@ class Tally:
     def __getitem__(self, name: str) -> np.ndarray:
         return self.by_op[name]
 
+    def as_bytes(self) -> bytes:
+        figures = self.ticks_per_block, self.hottest_line, self.longest_block, self.longest_warp
+        arrays = *self.by_op.values(), self.gaps, self.regions, self.region_sizes, np.array(figures)
+        return b"".join(array.tobytes() for array in arrays)
+
     def changed(self, **columns: np.ndarray) -> "Tally":
         return replace(self, by_op=self.by_op | columns)
 

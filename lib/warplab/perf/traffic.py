@@ -6,6 +6,7 @@ from warplab.gpu.addresses import GLOBAL, LOCAL, SHARED
 from warplab.gpu.core.layout import (
     ACCESS,
     READS,
+    REQUESTS,
     WRITES,
     Event,
     event_at,
@@ -111,7 +112,7 @@ def _count(events: int, count: int, state_address: int) -> int:
     state = _state_at(state_address, 0)
     for position in range(count):
         event = event_at(events, position)
-        if event.kind != ACCESS or not _site_at(state.sites, event.pc).pattern:
+        if event.kind not in (ACCESS, REQUESTS) or not _site_at(state.sites, event.pc).pattern:
             continue
         site, totals = _site_at(state.sites, event.pc), _totals_at(state.totals, event.pc)
         region, pattern = region_at(state.regions, event.region), _pattern_at(site.pattern, 0)
@@ -131,9 +132,10 @@ def _count(events: int, count: int, state_address: int) -> int:
             for shared_place in range(pattern.place_count):
                 totals.atomic_conflicts += pattern.sharers[shared_place] - 1
         if region.space == SHARED:
-            totals.shared_requests += 1
-            totals.shared_wavefronts += pattern.wavefronts
-            totals.ideal_shared_wavefronts += pattern.ideal_wavefronts
+            repeats = event.detail if event.kind == REQUESTS else 1
+            totals.shared_requests += repeats
+            totals.shared_wavefronts += repeats * pattern.wavefronts
+            totals.ideal_shared_wavefronts += repeats * pattern.ideal_wavefronts
         elif region.space == GLOBAL:
             _count_global(state, event, place, site, pattern, totals)
         elif region.space == LOCAL:  # threads' stacks are interleaved word by word

@@ -6,20 +6,24 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
+from warplab.debugging import is_plain
 from warplab.findings import collect
 from warplab.findings.finding import Finding
 from warplab.findings.footprint import Footprint
 from warplab.findings.observer import Observer
+from warplab.findings.races import RaceObserver
 from warplab.findings.read_only import read_only_regions
 from warplab.findings.scene import Scene
 from warplab.gpu.devices import Device
-from warplab.gpu.execution import DEFAULT_BUDGET, Burst, Execution, Settings
+from warplab.gpu.execution import DEFAULT_BUDGET, Burst, Execution, Settings, late_values
 from warplab.gpu.launch import Launch, Pointer
 from warplab.gpu.loading.program import Program, load_program
 from warplab.gpu.memory import Memory
+from warplab.gpu.proving.indices import are_in_range
 from warplab.gpu.variables import Variables
 from warplab.perf.analysis import Analysis
 from warplab.perf.assembly import assemble
@@ -31,6 +35,7 @@ from warplab.runtime.limits import LaunchError, admit, resources_of
 from warplab.runtime.report import LaunchReport
 from warplab.runtime.sampling import ESTIMATE_WORK, sample
 
+_CHECKED_WORK = 4  # index checks add instructions, and only the launch itself may use its allowance up
 _MIN_WARPS_FOR_TWO_CORES = 256
 _COPIED_BYTES_PER_WARP = 2**13  # copying this much takes about as long as running a short warp
 
@@ -46,6 +51,12 @@ class Allowance:
     per_thread: int = DEFAULT_BUDGET
     total: float = float("inf")  # warp instructions; each launch uses some up
     sample: int = ESTIMATE_WORK
+
+
+class Outcome(NamedTuple):
+    report: LaunchReport
+    written: list[int]  # regions
+    work: int
 
 
 def _pack_arguments(launch: Launch, program: Program) -> bytes:
@@ -99,19 +110,31 @@ class Launcher:
         self, scene: Scene, kinds: Sequence[type[Observer]], after_burst: Callable[[Burst], None]
     ) -> list[Finding]:
         execution, observers = scene.execution, [kind(scene) for kind in kinds]
+        if not any(observer.follows_shared_reads for observer in observers):
+            execution.spare_shared_reads(may_race=RaceObserver in kinds and not scene.code.hides_threads)
         for burst in execution.run():
             for observer in observers:
                 observer.observe(burst)
             after_burst(burst)
             if self._abandoned.is_set():
                 break
-            if self._allowance.total != float("inf") and execution.work_done > self._allowance.total:
+            if execution.work_done > self._allowance.total * (_CHECKED_WORK if execution.settings.rehearsal else 1):
                 raise TooMuchWork(
                     f"{scene.code.name} was stopped: it does far more work than this task needs.\n"
                     "Try: let each thread do only its own share. No thread should loop over the whole output, "
                     "and the grid should have no more blocks than it takes to cover it."
                 )
         return [finding for observer in observers for finding in observer.findings()]
+
+    def _needs_rehearsal(self, settings: Settings) -> bool:
+        launch = self._launch
+        if not launch.code.indexed_ptx or settings.is_plain:
+            return bool(launch.code.indexed_ptx)
+        program = load_program(launch.code.indexed_ptx, launch.code.entry)
+        self._variables.load(program.variables, program.function_addresses)
+        arguments, addresses = _pack_arguments(launch, program), self._variables.addresses
+        values = late_values(program, launch.geometry, arguments, addresses, self._device)
+        return not are_in_range(program, launch.geometry, values)
 
     @contextmanager
     def _rehearsal(self, settings: Settings, findings: list[Finding]) -> Iterator[None]:
@@ -147,10 +170,10 @@ class Launcher:
 
     def _settings(self, checks: bool) -> Settings:
         resident_blocks = self._occupancy.blocks_per_sm * self._device.sm_count
-        return Settings(resident_blocks, self._allowance.per_thread, tracks_unset=checks)
+        return Settings(resident_blocks, self._allowance.per_thread, tracks_unset=checks, is_plain=is_plain())
 
-    def run(self, checks: bool, footprint: Footprint | None = None) -> LaunchReport:
-        settings = self._settings(checks)
+    def run(self, checks: bool, notes_touches: bool = False) -> Outcome:
+        settings, footprint = self._settings(checks), Footprint() if notes_touches else None
         scene, findings = self._start(self._program, settings), list[Finding]()
         traffic = TrafficCounter(scene.execution, assemble(self._program))
 
@@ -160,11 +183,13 @@ class Launcher:
                 footprint.observe(scene, burst)
             self._forecast.update(scene.execution.blocks_done, 0)
 
-        rehearsal = self._rehearsal(settings, findings) if checks and self._launch.code.indexed_ptx else nullcontext()
+        rehearsal = self._rehearsal(settings, findings) if checks and self._needs_rehearsal(settings) else nullcontext()
         with working(f"Running {self._launch.code.name}", by_the_clock=False), rehearsal:
             findings += self._watch(scene, collect.CHECKS if checks else collect.ALWAYS, count)
         self._allowance.total -= scene.execution.work_done
-        return self._report(scene, findings, tally_of(traffic))
+        report = self._report(scene, findings, tally_of(traffic))
+        report.touches.extend(footprint.touches() if footprint else ())
+        return Outcome(report, scene.execution.regions["is_written"].nonzero()[0].tolist(), scene.execution.work_done)
 
     def estimate(self) -> LaunchReport:
         """With no checks but those that a GPU makes too."""

@@ -2,10 +2,11 @@
 
 import dataclasses
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from warplab.findings.finding import Finding
+from warplab.findings.footprint import Touch
 from warplab.gpu.launch import Geometry
 from warplab.perf.advice import advise
 from warplab.perf.analysis import Analysis
@@ -21,11 +22,12 @@ class LaunchReport:
     analysis: Analysis | None = None  # None if the kernel was not run
     printed: str = ""
     estimated: bool = False
+    touches: list[tuple[int, Touch]] = field(default_factory=list)  # only where another stream or GPU could matter
 
     @property
     def seconds(self) -> float:
         """Modelled."""
-        return self.analysis.timing.seconds if self.analysis else 0.0
+        return self.analysis.seconds if self.analysis else 0.0
 
     @property
     def bound(self) -> str:

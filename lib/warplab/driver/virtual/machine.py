@@ -4,6 +4,7 @@ import sys
 import threading
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from warplab.driver.virtual.engines import copy_cost, fill_cost, kernel_cost
 from warplab.driver.virtual.order import Moment, Order, Work
 from warplab.driver.virtual.watching import Watcher
 from warplab.findings.finding import Finding
-from warplab.findings.footprint import Footprint, Ranges
+from warplab.findings.footprint import Ranges
 from warplab.gpu.devices import Device
 from warplab.gpu.launch import Code, Launch, Pointer
 from warplab.gpu.loading.program import function_addresses, link
@@ -22,6 +23,7 @@ from warplab.gpu.memory import BadAddress, Memory
 from warplab.gpu.variables import Variables
 from warplab.runtime.errors import KernelError, warn_of
 from warplab.runtime.launcher import Allowance, Launcher
+from warplab.runtime.repeats import Repeats
 from warplab.runtime.report import LaunchReport
 from warplab.runtime.sampling import BENCHMARK_WORK
 
@@ -50,6 +52,7 @@ class VirtualMachine:
         self.estimate = False  # long launches run a sample of their blocks, so results are not computed
         self.memory, self._order = Memory(device.memory_bytes), Order()
         self._watcher = Watcher(self.memory, self._order, guards_pages)
+        self._repeats = Repeats(self.memory)
         self._variables: dict[int, dict[int, Variables]] = {}  # by module and GPU
         self._holds_gaps = self._has_non_blocking_streams = False
         self._lock = threading.RLock()
@@ -228,7 +231,7 @@ class VirtualMachine:
         if self._is_watching:
             self._report_races(self._watcher.races_of_transfer(work, fill.size, fill.target))
 
-    def _needs_footprint(self, stream: Stream) -> bool:
+    def _needs_touches(self, stream: Stream) -> bool:
         """Most programs have one GPU and its default stream, where nothing can race."""
         may_race = stream.handle or self._has_non_blocking_streams or (self._watcher.pinned and self.memory.maps_host)
         return not self.estimate and (self.count > 1 or (self.checks and bool(may_race)))
@@ -236,25 +239,27 @@ class VirtualMachine:
     def _launch(self, run: commands.Run) -> None:
         launch, stream = run.launch, run.stream
         report = LaunchReport(launch.code.name, launch.geometry, list(run.findings))
-        footprint = Footprint() if self._needs_footprint(stream) else None
         if not report.errors:
-            report = self.run(launch, stream.gpu, footprint)
+            report = self.run(launch, stream.gpu, self._needs_touches(stream))
             report = replace(report, findings=[*report.findings, *(run.findings if self.checks else ())])
-        touches = footprint.touches() if footprint else []
-        errors, moved = self._watcher.on_other_gpus(run, touches)
+        errors, moved = self._watcher.on_other_gpus(run, report.touches)
         cost = kernel_cost(self.device, stream.gpu, report.seconds, moved)
         work = self._kept(self._order.add(stream, run.site, cost, report.kernel))
         if self._is_watching and not errors:
-            errors = self._watcher.races_of(work, touches)
+            errors = self._watcher.races_of(work, report.touches)
         report.findings[:0] = errors
         self._tell(lambda: self.listener(report))
 
-    def run(self, launch: Launch, gpu: int = 0, footprint: Footprint | None = None) -> LaunchReport:
+    def run(self, launch: Launch, gpu: int = 0, notes_touches: bool = False) -> LaunchReport:
         """In no stream, and off the clock."""
-        launcher = Launcher(launch, self.device, self.memory, self.variables_of(launch.module, gpu), self.allowance)
+        variables = self.variables_of(launch.module, gpu)
+        launcher = partial(Launcher, launch, self.device, self.memory, variables, self.allowance)
         if not self.estimate:
-            return launcher.run(self.checks, footprint)
-        report = launcher.estimate()
+            conditions = self.device, gpu, self.checks, notes_touches
+            return self._repeats.run(
+                launch, conditions, self.allowance, lambda: launcher().run(self.checks, notes_touches)
+            )
+        report = launcher().estimate()
         if self._holds_gaps:  # a mistake may only come of reading what a sampled launch never wrote
             report = replace(report, findings=[], estimated=True)
         self._holds_gaps |= report.estimated

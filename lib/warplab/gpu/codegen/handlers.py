@@ -1,17 +1,23 @@
-"""Compiles handlers. Each takes a few milliseconds, so they are kept in memory only."""
+"""Compiles handlers. Each takes some milliseconds, so they are kept on disk."""
 
-import functools
-from collections.abc import Callable, Hashable
+import hashlib
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
-import llvmlite.binding as llvm
-from numba.core.compiler_lock import global_compiler_lock
-
+from warplab.gpu.codegen import machine_code
 from warplab.gpu.codegen.operation import Operation, Shape
 from warplab.ptx_reader.types import Type
 
 Writer = Callable[[Operation], None]
+
+
+class Recipe(NamedTuple):
+    """All that a handler is made from."""
+
+    write: Writer
+    opcode: str
+    shape: Shape
 
 
 @dataclass(frozen=True)
@@ -20,31 +26,19 @@ class Handler:
     slot_types: dict[int, Type]  # how it reads each slot, which decides how a constant is laid out
 
 
-_handlers: dict[Hashable, Handler] = {}
+# Writers of handlers that give the very same results sooner, and take longer to compile. Hot ops get them.
+QUICKER: dict[Writer, Writer] = {}
+_handlers: dict[Recipe, Handler] = {}
 
 
-@functools.cache
-def _engine() -> Any:
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
-    machine = llvm.Target.from_default_triple().create_target_machine(
-        cpu=llvm.get_host_cpu_name(), features=llvm.get_host_cpu_features().flatten(), opt=2, jit=True
-    )
-    return llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
-
-
-@global_compiler_lock
-def compile_handler(write: Writer, opcode: str, shape: Shape, line: int) -> Handler:
-    key = write, opcode, shape
-    if key not in _handlers:
-        name = f"warplab_handler_{len(_handlers)}"
-        operation = Operation(opcode, line, shape, name)
-        write(operation)
-        operation.close()
-        engine = _engine()
-        module = llvm.parse_assembly(str(operation.module))
-        module.verify()
-        engine.add_module(module)
-        engine.finalize_object()
-        _handlers[key] = Handler(engine.get_function_address(name), operation.slot_types)
-    return _handlers[key]
+def compile_handler(recipe: Recipe, line: int) -> Handler:
+    if recipe not in _handlers:
+        key = f"{recipe.write.__module__}.{recipe.write.__qualname__} {recipe.opcode} {recipe.shape}"
+        name = f"warplab_{hashlib.sha256(key.encode()).hexdigest()[:24]}"
+        if not (stored := machine_code.stored(name)):
+            recipe.write(operation := Operation(recipe.opcode, line, recipe.shape, name))
+            operation.close()
+            stored = machine_code.compiled(operation.module), operation.slot_types
+            machine_code.store(name, *stored)
+        _handlers[recipe] = Handler(machine_code.load(name, stored[0]), stored[1])
+    return _handlers[recipe]

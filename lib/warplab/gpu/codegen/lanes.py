@@ -159,6 +159,10 @@ class Lanes:
             result = builder.insert_element(result, value, lane)
         return self._same(result)
 
+    def as_mask(self) -> ir.Value:
+        """For a predicate: a bit for each lane, in one 64-bit number."""
+        return self.builder.zext(self.builder.bitcast(self.value, ir.IntType(self.value.type.count)), I64)
+
     def ballot(self) -> Lanes:
         """For a predicate: the mask of the lanes where it holds, in every lane."""
         return splat(self.builder, self.builder.bitcast(self.value, I32), U32)

@@ -16,7 +16,7 @@ _ROUNDING_MODES = {
     "x86_64": {"rm": 0x400, "rp": 0x800, "rz": 0xC00},
     "aarch64": {"rm": 0x800000, "rp": 0x400000, "rz": 0xC00000},
 }
-_FLAGS = ir.VectorType(ir.IntType(1), 32)
+GROUP = 8  # lanes, whose words fill one of the processor's vector registers
 _ARGUMENTS = 7  # registers, operands and lanes, then whatever the handler's step passes
 
 
@@ -40,7 +40,8 @@ class Operation(Opcode):
         self._prologue = ir.IRBuilder(function.append_basic_block())
         self.builder = ir.IRBuilder(function.append_basic_block())
         self._registers, self._operands, self._mask, *self.arguments = function.args
-        self._lane: ir.Value | None = None
+        self._lane: ir.Value | None = None  # the first of those that values have, if that is not all 32
+        self.width = 32
         self._rounds = False
         self._result = self._prologue.alloca(I64)
         self._prologue.store(I64(0), self._result)
@@ -76,16 +77,22 @@ class Operation(Opcode):
 
     @property
     def running(self) -> Lanes:
-        return Lanes(self.builder, self.builder.bitcast(self.builder.trunc(self._mask, I32), _FLAGS), PRED)
+        return self._flags(self.builder.trunc(self._mask, I32))
+
+    def _flags(self, word: ir.Value) -> Lanes:
+        builder = self.builder
+        if self._lane is not None:
+            word = builder.trunc(builder.lshr(word, builder.trunc(self._lane, I32)), ir.IntType(self.width))
+        return Lanes(builder, builder.bitcast(word, ir.VectorType(ir.IntType(1), self.width)), PRED)
 
     def argument(self, position: int) -> Lanes:
-        return splat(self.builder, self.arguments[position], U64, 32 if self._lane is None else 1)
+        return splat(self.builder, self.arguments[position], U64, self.width)
 
     def report(self, lanes: Lanes, shift: int = 0) -> None:
         """Adds the lanes where a predicate holds to the mask that the handler returns."""
         builder = self.builder
-        mask = builder.zext(builder.bitcast(lanes.value, ir.IntType(lanes.value.type.count)), I64)
-        mask = builder.and_(mask, self._mask) if self._lane is None else builder.shl(mask, self._lane)
+        mask = lanes.as_mask()
+        mask = builder.and_(mask if self._lane is None else builder.shl(mask, self._lane), self._mask)
         builder.store(builder.or_(builder.load(self._result), builder.shl(mask, I64(shift))), self._result)
 
     @contextmanager
@@ -96,25 +103,44 @@ class Operation(Opcode):
         builder.branch(loop)
         builder.position_at_end(loop)
         remaining = builder.phi(I64)
-        self._lane = builder.cttz(remaining, ir.IntType(1)(0))
+        self._lane, self.width = builder.cttz(remaining, ir.IntType(1)(0)), 1
         yield
-        self._lane = None
+        self._lane, self.width = None, 32
         rest = builder.and_(remaining, builder.sub(remaining, I64(1)))
         remaining.add_incoming(self._mask, before)
         remaining.add_incoming(rest, builder.block)
         builder.cbranch(builder.icmp_unsigned("==", rest, I64(0)), after, loop)
         builder.position_at_end(after)
 
-    def _lanes_pointer(self, base: ir.Value, offset: ir.Value, type_: Type) -> ir.Value:
+    @contextmanager
+    def each_group(self) -> Iterator[None]:
+        """Inside, values have GROUP lanes, and the code runs for each group that has a running lane."""
+        builder, before = self.builder, self.builder.block
+        loop, after = builder.append_basic_block(), builder.append_basic_block()
+        builder.branch(loop)
+        builder.position_at_end(loop)
+        self._lane = first = builder.phi(I64)
+        self.width = GROUP
+        if isinstance(self._mask, ir.Constant):
+            yield
+        else:
+            with builder.if_then(builder.icmp_unsigned("!=", self.running.as_mask(), I64(0))):
+                yield
+        self._lane, self.width, following = None, 32, builder.add(first, I64(GROUP))
+        first.add_incoming(I64(0), before)
+        first.add_incoming(following, builder.block)
+        builder.cbranch(builder.icmp_unsigned("==", following, I64(32)), after, loop)
+        builder.position_at_end(after)
+
+    def _lanes_pointer(self, base: ir.Value, offset: ir.Value, type_: Type, width: int = 0) -> ir.Value:
         if self._lane is not None:
             base = self.builder.add(base, self.builder.mul(self._lane, I64(type_.size)))
-        return self.pointer(base, offset, ir.VectorType(element_type(type_), 32 if self._lane is None else 1))
+        return self.pointer(base, offset, ir.VectorType(element_type(type_), width or self.width))
 
-    def load_lanes(self, base: ir.Value, offset: ir.Value, type_: Type) -> Lanes:
+    def load_lanes(self, base: ir.Value, offset: ir.Value, type_: Type, width: int = 0) -> Lanes:
         if type_ == PRED:
-            mask = self.builder.load(self.pointer(base, offset, I32))
-            return Lanes(self.builder, self.builder.bitcast(mask, _FLAGS), PRED)
-        return Lanes(self.builder, self.builder.load(self._lanes_pointer(base, offset, type_), align=4), type_)
+            return self._flags(self.builder.load(self.pointer(base, offset, I32)))
+        return Lanes(self.builder, self.builder.load(self._lanes_pointer(base, offset, type_, width), align=4), type_)
 
     def word_pointers(self, row: ir.Value) -> list[ir.Value]:
         """To each lane's word of a row, or only to the current lane's inside `each_lane`."""
@@ -122,12 +148,17 @@ class Operation(Opcode):
         return [self.pointer(row, self.builder.mul(lane, I64(4)), I32) for lane in lanes]
 
     def _store_lanes(self, base: ir.Value, offset: ir.Value, value: Lanes) -> None:
-        if self._lane is None:
-            value = self.running.where(value, self.load_lanes(base, offset, value.type))
+        builder = self.builder
         if value.type == PRED:
-            self.builder.store(self.builder.bitcast(value.value, I32), self.pointer(base, offset, I32))
-        else:
-            self.builder.store(value.value, self._lanes_pointer(base, offset, value.type), align=4)
+            word, lane = self.pointer(base, offset, I32), self._lane or I64(0)
+            changing = builder.and_(self._mask, builder.shl(I64(2**self.width - 1), lane))
+            old = builder.zext(builder.load(word), I64)
+            flips = builder.and_(builder.xor(old, builder.shl(value.as_mask(), lane)), changing)
+            builder.store(builder.trunc(builder.xor(old, flips), I32), word)
+            return
+        if self.width > 1 and not isinstance(self._mask, ir.Constant):
+            value = self.running.where(value, self.load_lanes(base, offset, value.type))
+        builder.store(value.value, self._lanes_pointer(base, offset, value.type), align=4)
 
     def row(self, row: int, type_: Type) -> Lanes:
         return self.load_lanes(self._registers, I32(row), type_)
@@ -143,6 +174,12 @@ class Operation(Opcode):
     def _row_of(self, position: int) -> ir.Value:
         return self.builder.load(self.pointer(self._operands, I32(4 * position), I32))
 
+    def _read_slot(self, position: int, type_: Type) -> Lanes:
+        return self.load_lanes(self._registers, self._row_of(position), type_)
+
+    def _write_slot(self, position: int, value: Lanes) -> None:
+        self._store_lanes(self._registers, self._row_of(position), value)
+
     def _storage(self, slot: Slot, type_: Type) -> Type:
         """Registers narrower than 32 bits are kept in 32. A register may be wider than the type."""
         bits = slot.bits or type_.bits
@@ -154,7 +191,7 @@ class Operation(Opcode):
         values = []
         for position, slot in self._slots(operand, count):
             self.slot_types[position] = type_
-            value = self.load_lanes(self._registers, self._row_of(position), self._storage(slot, type_))
+            value = self._read_slot(position, self._storage(slot, type_))
             if type_ != PRED:
                 value = value.to(integer(type_.bits)).view(type_)
             values.append(~value if slot.negated else value)
@@ -168,7 +205,7 @@ class Operation(Opcode):
             storage = self._storage(slot, value.type)
             if storage != PRED:
                 value = (value if value.type.signed else value.bits).to(storage)
-            self._store_lanes(self._registers, self._row_of(position), value)
+            self._write_slot(position, value)
 
     def origins(self, operand: int) -> list[Lanes]:
         """For a handler that carries unset values: 0 in the lanes that hold a real one."""

@@ -94,6 +94,7 @@ def access(machine: Machine, block: Block, warp: Warp, op: Op, remaining: int) -
             machine.event_count += 1
         elif op.flags & WRITES and region.space != LOCAL:
             machine.progress += event.changed != 0
+            region.is_written = 1
             if region.space == GLOBAL or region.space == SHARED:
                 fill_words(address(warp) + LAST_STORE, lanes, op.pc)
         if event.kind == ACCESS and watched:

@@ -10,6 +10,7 @@ from warplab.gpu.core.layout import (
     BARRIERS,
     COUNTED,
     LANE_PC,
+    PARTIAL,
     PASSES,
     REDUCES,
     STAGE,
@@ -109,6 +110,7 @@ def _release_if_complete(machine: Machine, block: Block, number: int) -> None:
         event = emit(machine, block, first, BARRIER, 0, 0)
         event.detail = warps
         event.other = everyone and not passed_through
+        machine.event_kinds |= (not event.other) << PARTIAL
     block.arrived[number] = block.votes[number] = 0
     block.open_barriers &= ~(1 << number)
 

@@ -69,6 +69,17 @@ class Op(Record):
     rejoin: Int32  # see loading.detours
     meeting: Int32  # equal for the warp instructions at which lanes can meet each other
     site: Int32  # equal for ops that the compiler made from the same piece of source
+    # For a read of shared memory: its latest REQUESTS event, and the burst that this is in.
+    requests: int
+    requests_burst: int
+    # For the first op of a compiled segment: see `fusing`. The counts are spread over its ops when a burst ends.
+    fused: int
+    fused_ops: Int32
+    needs_all_lanes: Int32
+    runs: int
+    run_lanes: int
+    runs_led: int
+    all_runs: int
 
 
 # What a region's map says of each byte.
@@ -83,6 +94,8 @@ class Region(Record):
     spare: int  # if not 0: copy the data here before the first write
     space: Int32
     is_math_table: Int32  # the math library keeps its indices in range, whatever value they come from
+    set_bytes: int  # at least this many at its start are set
+    is_written: int  # by this launch
 
 
 class Warp(Record):
@@ -189,11 +202,33 @@ class Machine(Record):
     idle_polls: int
     stop_pc: int
     stop_lanes: int
+    burst: int  # counts them
+    burst_fuel: int
+    burst_events: int
+    executed: int  # by all ops, up to the end of the last burst
+    # The rest is for `shortcuts`.
+    access: int  # the plain step
+    shared_reads: int  # one of the ways below
+    is_alone: int  # whether blocks run one by one, and what is set stays set
+    shared_count: int
+    shared_block: int  # the block, and its barrier clock, that the next four are about
+    shared_phase: int
+    held: int  # events
+    held_count: int
+    held_arrays: int  # masks, in which arrays 64 apart share a bit
+    written_arrays: int
+
+
+# What becomes of a read of shared memory. REPORTED is an ACCESS like any other. The rest are counted in REQUESTS, and
+# HELD ones are also reported, if their array is written before the next barrier.
+REPORTED, COUNTED_ONLY, HELD = range(3)
+MAX_HELD = 8192
 
 
 # Why the core hands control back, to its own scheduler or to Python.
 CONTINUE, SWITCH, IDLE, STALLED, FINISHED, GRID_WAIT = range(6)
 PAUSED, NEEDS_SLOT, HOST_CALL, DONE, STUCK, SPINNING, RUNAWAY = range(6, 13)
+OUTCOMES = 16  # a compiled segment returns this many times the ops that it has done, plus one of those
 
 # Kinds of event.
 ACCESS = 0
@@ -211,6 +246,9 @@ NOT_A_MEMBER = 11  # `detail`: the member mask that leaves the lane out
 EXECUTED = 12  # the traced block is about to run an op. `changed`: those of `lanes` that its guard lets through
 PART_OF_A_WARP = 13  # `lanes` alone came to an instruction that needs all 32
 BAD_COUNT = 14  # `detail`: a barrier's number of threads, which is no number of this block's warps
+REQUESTS = 15  # `detail` reads of shared memory with these offsets, or with them all moved by whole words
+COUNTED_READ = 16  # one of those, which may race
+PARTIAL = 17  # not an event, but set among a burst's kinds: a BARRIER or a MEETING left some threads out
 
 
 class Event(Record):

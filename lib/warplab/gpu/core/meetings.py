@@ -15,6 +15,7 @@ from warplab.gpu.core.layout import (
     OPERANDS,
     ORDERS,
     PART_OF_A_WARP,
+    PARTIAL,
     PARTY,
     SWITCH,
     Block,
@@ -47,6 +48,7 @@ def _perform(machine: Machine, block: Block, warp: Warp, op: Op, lanes: int, par
             warp.sync_clock = block.clock
         if machine.watched:
             emit(machine, block, warp, MEETING, op.pc, party).other = party == warp.live
+            machine.event_kinds |= (party != warp.live) << PARTIAL
 
 
 @helper

@@ -37,13 +37,16 @@ def helper(function: _Function) -> _Function:
     return numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, forceinline=True, **_OPTIONS)(function)
 
 
+def digest_of(*patterns: str) -> str:
+    """Of some of warplab's own sources."""
+    sources = sorted(path for pattern in patterns for path in Path(__file__).parents[2].glob(pattern))
+    return hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()[:16]
+
+
 @functools.cache
 def cache_directory() -> Path | None:
     """Numba only notices edits to a function's own file, so the folder is named after all that others inline."""
-    digest, package = hashlib.sha256(), Path(__file__).parents[2]
-    for source in sorted(path for pattern in _INLINED for path in package.glob(pattern)):
-        digest.update(source.read_bytes())
-    directory = cache_folder() / digest.hexdigest()[:16]
+    directory = cache_folder() / digest_of(*_INLINED)
     try:
         directory.mkdir(parents=True, exist_ok=True)
     except OSError:
@@ -104,10 +107,10 @@ def address_of(array: np.ndarray) -> int:
     return array.ctypes.data
 
 
-def aligned_zeros(count: int, dtype: np.dtype | type = np.uint8) -> np.ndarray:
+def aligned(count: int, dtype: np.dtype | type = np.uint8, make: Callable[..., np.ndarray] = np.zeros) -> np.ndarray:
     """Starts on a cache line. Pages that are never touched take no memory."""
     size = count * np.dtype(dtype).itemsize
-    block = np.zeros(size + CACHE_LINE, np.uint8)
+    block = make(size + CACHE_LINE, np.uint8)
     return block[-address_of(block) % CACHE_LINE :][:size].view(dtype)
 
 

@@ -1,5 +1,7 @@
 """Operations on a row of 32 lanes, as vector instructions. A row is given by its address."""
 
+import functools
+from collections.abc import Iterable
 from typing import Any
 
 from llvmlite import ir
@@ -95,8 +97,8 @@ def _locator(type_: Any) -> Any:
     def locate(builder: Any, row: Any, mask: Any, shift: Any, start: Any, last: Any, width: Any, out: Any) -> Any:
         """The lanes of `mask` whose address row[lane] + shift is aligned and in [start, start + last].
 
-        Their offsets from `start` go to `out`; every other lane gets 0. This is the only bounds check
-        between a kernel and host memory.
+        Their offsets from `start` go to `out`; every other lane gets 0. This and `_quick_locator` are the
+        only bounds checks between a kernel and host memory.
         """
         addresses = builder.load(_row(builder, row, type_), align=4)
         if type_ != _I64:
@@ -115,3 +117,61 @@ def _locator(type_: Any) -> Any:
 
 
 locate_words, locate_longs = _locator(_I32), _locator(_I64)
+
+
+def _bad_lanes(builder: Any, bad: Any, mask: Any) -> Any:
+    """Whether a word of `bad` is not 0 in any lane of `mask`. Most masks are whole, and need not be spread out."""
+
+    def any_of(words: Any) -> Any:
+        parts = [builder.shuffle_vector(words, words, _order(range(at, at + 8))) for at in range(0, 32, 8)]
+        joined = builder.bitcast(functools.reduce(builder.or_, parts), ir.IntType(256))
+        return builder.zext(builder.icmp_unsigned("!=", joined, joined.type(0)), _I64)
+
+    with builder.if_else(builder.icmp_unsigned("==", mask, _I64(2**32 - 1))) as (whole, partial):
+        with whole:
+            results = [(any_of(bad), builder.block)]
+        with partial:
+            results.append((any_of(builder.select(_as_flags(builder, mask), bad, bad.type(None))), builder.block))
+    result = builder.phi(_I64)
+    for value, block in results:
+        result.add_incoming(value, block)
+    return result
+
+
+def _order(lanes: Iterable[int]) -> Any:
+    return ir.VectorType(_I32, len(items := list(map(_I32, lanes))))(items)
+
+
+def _quick_locator(is_long: bool) -> Any:
+    @integer_function
+    def misses(
+        builder: Any, row: Any, mask: Any, high: Any, low: Any, span: Any, first: Any, unit: Any, out: Any
+    ) -> Any:
+        """0 if each address of `mask` has this high word, and a low word that is `low` plus at most `span`.
+
+        Their offsets, `first` for `low`, must then be multiples of `unit`. They go to `out`, but so does what the
+        other lanes hold.
+        """
+        words = builder.load(builder.inttoptr(row, ir.VectorType(_I32, 32 << is_long).as_pointer()), align=4)
+        lows = builder.shuffle_vector(words, words, _order(range(0, 64, 2))) if is_long else words
+        above, limit = builder.sub(lows, _splat(builder, low, _I32)), _splat(builder, span, _I32)
+        offsets = builder.add(above, _splat(builder, first, _I32))
+        bad = builder.xor(builder.select(builder.icmp_unsigned(">", above, limit), above, limit), limit)
+        bad = builder.or_(bad, builder.and_(offsets, _splat(builder, builder.sub(unit, _I64(1)), _I32)))
+        if is_long:
+            highs = builder.shuffle_vector(words, words, _order(range(1, 64, 2)))
+            bad = builder.or_(bad, builder.xor(highs, _splat(builder, high, _I32)))
+        builder.store(offsets, _row(builder, out, _I32), align=4)
+        return _bad_lanes(builder, bad, mask)
+
+    return misses
+
+
+words_miss, longs_miss = _quick_locator(False), _quick_locator(True)
+
+
+@integer_function
+def words_not_shifted(builder: Any, row: Any, other: Any, shift: Any, mask: Any) -> Any:
+    """0 if row[lane] == other[lane] + shift in all the lanes of `mask`."""
+    words, others = (builder.load(_row(builder, start, _I32), align=4) for start in (row, other))
+    return _bad_lanes(builder, builder.xor(builder.sub(words, others), _splat(builder, shift, _I32)), mask)

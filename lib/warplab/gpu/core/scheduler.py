@@ -27,11 +27,12 @@ from warplab.gpu.core.layout import (
     Warp,
     block_at,
     machine_at,
+    op_at,
     warp_at,
 )
 from warplab.gpu.core.native import address, call, entry, fill_bytes, helper
 from warplab.gpu.core.rows import fill_longs, fill_words
-from warplab.gpu.core.warps import ready_lanes
+from warplab.gpu.core.warps import count_runs, ready_lanes
 
 POISON = 0xFF  # unset memory reads as NaN, or as -1
 FIRST_PC = 1  # op 0 stops any lane that jumps to a bad address
@@ -147,10 +148,8 @@ def _release_grid(machine: Machine) -> None:
     machine.at_grid = 0
 
 
-@entry
-def run(machine_address: int) -> int:
-    """Runs until the grid is done, or until Python must drain events, add a slot or look at a stop."""
-    machine = machine_at(machine_address, 0)
+@helper
+def _run_blocks(machine: Machine) -> int:
     while machine.fuel >= 0:
         block = block_at(machine.blocks, machine.current)
         if block.state == VACANT and machine.next_block < machine.block_count:
@@ -177,3 +176,21 @@ def run(machine_address: int) -> int:
             _release_grid(machine)
         machine.current = (machine.current + 1) % machine.slots
     return PAUSED
+
+
+@entry
+def run(machine_address: int) -> int:
+    """Runs a burst: until the grid is done, or until Python must drain events, add a slot or look at a stop."""
+    machine = machine_at(machine_address, 0)
+    machine.fuel, machine.event_limit = machine.burst_fuel, machine.burst_events
+    machine.event_count = machine.event_kinds = machine.executed = 0
+    machine.burst += 1
+    outcome = _run_blocks(machine)
+    for pc in range(machine.op_count):
+        op = op_at(machine.ops, pc)
+        if op.runs:
+            count_runs(machine.ops, pc, pc + op.fused_ops, op.runs, op.run_lanes, op.runs_led)
+            op.all_runs += op.runs
+            op.runs = op.run_lanes = op.runs_led = 0
+        machine.executed += op.executed
+    return outcome

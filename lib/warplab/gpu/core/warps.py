@@ -5,6 +5,7 @@ others as they reach them; `ptx.control_flow` has laid the code out so that this
 """
 
 from warplab.gpu.core.layout import (
+    ALL_LANES,
     BRANCH,
     COMPUTE,
     CONTINUE,
@@ -13,6 +14,7 @@ from warplab.gpu.core.layout import (
     IDLE,
     LANE_PC,
     OPERANDS,
+    OUTCOMES,
     PAUSED,
     POLLS,
     RUNAWAY,
@@ -77,6 +79,16 @@ def _should_yield(machine: Machine, block: Block, warp: Warp) -> bool:
 
 
 @helper
+def count_runs(ops: int, start: int, end: int, runs: int, lanes: int, led: int) -> None:
+    """Of a compiled segment, which itself counts the lanes of its guarded ops."""
+    for pc in range(start, end):
+        op = op_at(ops, pc)
+        op.executed += runs
+        op.lanes += 0 if op.guard else lanes
+        op.led += led
+
+
+@helper
 def _run_active_lanes(machine: Machine, block: Block, warp: Warp) -> int:
     ops, registers = machine.ops, warp.registers
     pc, active, join, fuel = warp.pc, warp.active, warp.join, machine.fuel
@@ -89,6 +101,24 @@ def _run_active_lanes(machine: Machine, block: Block, warp: Warp) -> int:
             outcome = SWITCH
             break
         op = op_at(ops, pc)
+        if (
+            op.fused
+            and not block.tainted
+            and (active == ALL_LANES or not op.needs_all_lanes)
+            and not pc < join < pc + op.fused_ops
+        ):
+            done, outcome = divmod(call(op.fused, machine, block, warp, op, active), OUTCOMES)
+            if done == op.fused_ops:
+                op.runs += 1
+                op.run_lanes += count_lanes(active)
+                op.runs_led += leads
+            else:
+                count_runs(ops, pc, pc + done, 1, count_lanes(active), leads)
+            pc, fuel = pc + done, fuel - done
+            if outcome == CONTINUE and machine.event_count >= machine.event_limit:
+                outcome = PAUSED
+            if done:
+                continue
         lanes = active & (words_at(registers + op.guard)[0] ^ op.flip)
         op.executed += 1
         op.lanes += count_lanes(active if op.kind == BRANCH else lanes)  # a lane that does not jump is not idle

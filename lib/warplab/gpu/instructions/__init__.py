@@ -16,4 +16,5 @@ from warplab.gpu.instructions import (  # noqa: F401
     synchronize,
     video,
     warp,
+    wide_memory,
 )

@@ -135,7 +135,7 @@ def multiply_accumulate(encoder: Encoder, instruction: Instruction, opcode: Opco
     if len(instruction.operands) != 4:
         raise opcode.bad_operands()
     _converge(encoder, instruction)
-    encoder.compute(instruction, _write_product, _unset_if_row_or_column_is)
+    encoder.compute(instruction, _write_product, _unset_if_row_or_column_is, is_lanewise=False)
 
 
 def _pick(op: Operation, choices: list[Lanes], choice: Callable[[int], int]) -> Lanes:
@@ -205,4 +205,4 @@ def load_or_move(encoder: Encoder, instruction: Instruction, opcode: Opcode) -> 
         encoder.encode(replace(instruction.helper("setp.lt.and.u32", *operands), guard=None))
         encoder.encode(replace(instruction.helper(f"ld{space}.v4.b32", words, source), guard=names_row))
         instruction = replace(instruction, operands=(target, words))
-    encoder.compute(instruction, _write_fragments, _unset_if_source_is)
+    encoder.compute(instruction, _write_fragments, _unset_if_source_is, is_lanewise=False)

@@ -79,14 +79,14 @@ class Cells:
             self._scatter(self._map, self._zero.like(self._all_set))
 
 
-def _write_load(op: Operation) -> None:
+def write_load(op: Operation) -> None:
     elements = [Cells(op, element) for element in range(len(op.shape[0]))]
     op.write(0, [cells.read() for cells in elements])
     for cells in elements:
         cells.report_unset()
 
 
-def _write_store(op: Operation) -> None:
+def write_store(op: Operation) -> None:
     with op.each_lane():
         for element, value in enumerate(op.read_vector(0, op.type)):
             cells = Cells(op, element)
@@ -182,7 +182,7 @@ def load(encoder: Encoder, instruction: Instruction, opcode: Opcode) -> None:
         return
     with memory_order(encoder, instruction, opcode) as order:
         flags = layout.READS | order | _quietly(instruction, opcode)
-        add_access(encoder, instruction, opcode, address, [target], _write_load, f"ld.{opcode.type.name}", flags)
+        add_access(encoder, instruction, opcode, address, [target], write_load, f"ld.{opcode.type.name}", flags)
 
 
 @decoder("st", forms=_forms)
@@ -193,7 +193,7 @@ def store(encoder: Encoder, instruction: Instruction, opcode: Opcode) -> None:
     with memory_order(encoder, instruction, opcode) as order:
         flags = layout.WRITES | order | _quietly(instruction, opcode)
         name = f"st.{opcode.type.name}"
-        add_access(encoder, instruction, opcode, operands[0], operands[1:], _write_store, name, flags)
+        add_access(encoder, instruction, opcode, operands[0], operands[1:], write_store, name, flags)
 
 
 @decoder("prefetch prefetchu applypriority", forms=no_forms)

@@ -62,9 +62,13 @@ class Dataflow:
         self.basic_block: list[int] = np.cumsum(starts[:-1]).tolist()
         self._late = {constant.row for constant in program.late_constants}
 
+    def is_constant(self, row: int) -> bool:
+        """Whether no launch and no op changes it."""
+        return row >= layout.FIRST_FREE_ROW and row not in self._late and not self.writers.get(row)
+
     def constant(self, row: int) -> int | None:
         """The low word of a register that is the same in every lane of every launch."""
-        if row < layout.FIRST_FREE_ROW or row in self._late or self.writers.get(row):
+        if not self.is_constant(row):
             return None
         first, _, later = self._program.registers[row : row + 12].view(np.uint32).tolist()
         return first if first == later else None

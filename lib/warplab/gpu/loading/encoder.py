@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from warplab.gpu.addresses import MAX_INSTRUCTIONS
-from warplab.gpu.codegen.handlers import Writer, compile_handler
+from warplab.gpu.codegen.handlers import Recipe, Writer, compile_handler
 from warplab.gpu.codegen.opcode import Opcode
 from warplab.gpu.codegen.operation import Shape, Slot
 from warplab.gpu.codegen.origins import OriginRule, unset_if_any_operand_is
@@ -99,6 +99,8 @@ class Encoder:
         self.copies_asynchronously = False
         self.ops: list[dict[str, Any]] = []
         self.instructions: list[Instruction] = []
+        self.recipes: list[Recipe | None] = []
+        self.is_lanewise: list[bool] = []
         self.labels: dict[str, int] = {}
         self.register_bytes = layout.FIRST_FREE_ROW
         self.constants: list[tuple[int, int, int | np.ndarray]] = [(layout.ALWAYS, 1, 1)]
@@ -204,7 +206,7 @@ class Encoder:
         writes_first: bool,
     ) -> dict[str, Any]:
         shape, line = self._shape(instruction, writes_first), instruction.line
-        handler = compile_handler(write, opcode, shape, line)
+        handler = compile_handler(recipe := Recipe(write, opcode, shape), line)
         rows = [
             self.row(
                 Register("sink@", U64) if item == Symbol("_") else item,
@@ -214,10 +216,11 @@ class Encoder:
             for index, item in enumerate(item for operand in instruction.operands for item in _items(operand))
         ]
         fields: dict[str, Any] = {"handler": handler.address, "operands": rows, "results": writes_first * len(shape[0])}
+        fields["recipe"] = recipe
         if origins is unset_if_any_operand_is:  # the same code serves every opcode with as many operands
             opcode, shape = "", tuple((Slot(0),) * len(slots) for slots in shape)
         if origins:
-            fields["origin_handler"] = compile_handler(origins, opcode, shape, line).address
+            fields["origin_handler"] = compile_handler(Recipe(origins, opcode, shape), line).address
         return fields
 
     def _add(self, instruction: Instruction, **fields: Any) -> None:
@@ -226,14 +229,17 @@ class Encoder:
         if instruction.guard:
             fields["guard"] = self.row(instruction.guard, PRED, instruction.line)
             fields["flip"] = layout.ALL_LANES * isinstance(instruction.guard, Negated)
+        self.recipes.append(fields.pop("recipe", None))
+        self.is_lanewise.append(fields.pop("is_lanewise", False))
         self.ops.append(fields)
         self.instructions.append(instruction)
 
-    def compute(self, instruction: Instruction, write: Writer, origins: OriginRule) -> None:
-        """An op that only reads and writes registers."""
+    def compute(self, instruction: Instruction, write: Writer, origins: OriginRule, is_lanewise: bool = True) -> None:
+        """An op that only reads and writes registers: if it `is_lanewise`, each lane its own."""
         self._add(
             instruction,
             kind=layout.COMPUTE,
+            is_lanewise=is_lanewise,
             **self._handlers(instruction, write, instruction.opcode, origins, True),
         )
 

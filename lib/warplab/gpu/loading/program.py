@@ -6,8 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 import warplab.gpu.instructions  # noqa: F401 (registers every instruction)
+from warplab.debugging import note
 from warplab.gpu import addresses
 from warplab.gpu.addresses import round_up
+from warplab.gpu.codegen.handlers import Recipe
 from warplab.gpu.core import layout
 from warplab.gpu.loading.builtins import BUILTINS
 from warplab.gpu.loading.calls import flatten_calls
@@ -41,8 +43,11 @@ class Program:
     kernel: Function
     ops: np.ndarray
     instructions: list[Instruction]  # the one behind each op
+    recipes: list[Recipe | None]  # of each op's handler
+    is_lanewise: list[bool]  # whether each lane's result follows from its own operands alone
     function_addresses: dict[str, int]
     registers: np.ndarray  # one warp's, with the constants filled in
+    constant_rows: frozenset[int]
     late_constants: list[LateConstant]
     row_bits: dict[int, int]
     named_rows: dict[int, str]  # those that hold a variable's address or a special register
@@ -189,12 +194,16 @@ def load_program(texts: tuple[str, ...], entry: str) -> Program:
         else:
             encoder.encode(statement)
     registers, late_constants = _build_registers(encoder, {variable.name for variable in in_memory})
+    note("decoded", f"{len(encoder.instructions):,} ops of {entry[:40]}")
     return Program(
         kernel=kernel,
         ops=_build_table(encoder),
         instructions=encoder.instructions,
+        recipes=encoder.recipes,
+        is_lanewise=encoder.is_lanewise,
         function_addresses=functions,
         registers=registers,
+        constant_rows=frozenset(row for row, _, _ in encoder.constants),
         late_constants=late_constants,
         row_bits=encoder.row_bits,
         named_rows=encoder.named_rows,

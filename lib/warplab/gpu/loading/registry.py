@@ -99,6 +99,8 @@ def formula(
             op.finish()
             op.write(0, [result] if isinstance(result, Lanes) else result)
 
+        write.__module__, write.__qualname__ = function.__module__, function.__qualname__  # its name in the cache
+
         def decode(encoder: Encoder, instruction: Instruction, _: Opcode) -> None:
             encoder.compute(instruction, write, origins)
 

@@ -1,0 +1,72 @@
+"""Decides which segments are worth compiling, and keeps what has been compiled from launch to launch."""
+
+import functools
+import time
+
+import numpy as np
+
+from warplab.debugging import note
+from warplab.gpu.codegen.handlers import QUICKER, compile_handler
+from warplab.gpu.core import layout
+from warplab.gpu.core.shortcuts import access_quickly
+from warplab.gpu.fusing.compiler import SegmentWriter
+from warplab.gpu.fusing.segments import Segments
+from warplab.gpu.loading.kernel_cache import kernel_cache
+from warplab.gpu.loading.program import Program
+
+HOT = 30_000  # an op takes about as long to compile as this many runs of it save
+_FORESIGHT = 16  # how many times the work so far a launch may be trusted to do
+_SET_UP_OPS = 4  # what a segment costs to compile, beyond its ops
+_DONE = -1
+_CHANGED = ("step", "handler", "fused", "fused_ops", "needs_all_lanes")
+
+
+class Tiers:
+    """`ops` is the program's table, with all that is quicker put in."""
+
+    def __init__(self, program: Program) -> None:
+        self._program, self.ops = program, program.ops.view(np.uint8).copy().view(layout.Op.dtype)
+        if not program.polls:  # there, the plain step also keeps a spinning warp from flooding the observers
+            self.ops["step"][(self.ops["width"] > 0) & (self.ops["flags"] & layout.SILENT == 0)] = (
+                access_quickly.address
+            )
+        self.earlier_runs = np.zeros(program.ops.size, np.int64)  # of each op by the interpreter, since it was compiled
+        self._attempts: dict[int, int] = {}
+
+    @functools.cached_property
+    def _segments(self) -> Segments:
+        return Segments(self._program)
+
+    def _compile(self, ops: range, needs_all_lanes: bool) -> None:
+        """The last attempt assumes nothing, since what the earlier ones did has kept the interpreter busy."""
+        attempt = self._attempts[ops.start] = self._attempts.get(ops.start, 0) + 1
+        first, start = self.ops[ops.start], time.perf_counter()
+        speculates = attempt == 1 or (bool(first["needs_all_lanes"]) and not needs_all_lanes)
+        if attempt > 1 and not speculates:
+            needs_all_lanes, self._attempts[ops.start] = False, _DONE
+        for pc in ops:
+            if (recipe := self._program.recipes[pc]) and recipe.write in QUICKER:
+                self.ops["handler"][pc] = compile_handler(recipe._replace(write=QUICKER[recipe.write]), 0).address
+        first["fused"] = SegmentWriter(self._segments, ops, needs_all_lanes, speculates).compile()
+        first["fused_ops"], first["needs_all_lanes"] = len(ops), needs_all_lanes
+        lanes, milliseconds = "whole warps" if needs_all_lanes else "any lanes", 1000 * (time.perf_counter() - start)
+        name = self._program.kernel.name[:40]
+        note("compiled", f"ops {ops.start} to {ops[-1]} of {name}, for {lanes}, in {milliseconds:.0f} ms")
+
+    def tune(self, table: np.ndarray, share_done: float) -> None:
+        """Compiles what is hot in a launch that runs from this table, and enters it there too."""
+        runs = table["executed"] - table["all_runs"]
+        expected = self.earlier_runs + runs * min(_FORESIGHT, 1 / max(share_done, 1e-9))
+        if expected.max() < HOT:
+            return
+        for ops in self._segments.ranges:
+            is_hot = expected[ops.start] * len(ops) >= HOT * (len(ops) + _SET_UP_OPS)
+            if is_hot and self._attempts.get(ops.start) != _DONE:
+                first = table[ops.start]
+                self._compile(ops, bool(first["guard"] or first["lanes"] >= 31.9 * first["executed"]))
+                self.earlier_runs[ops.start], first["all_runs"] = 0, first["executed"]
+                for name in _CHANGED:
+                    table[name][ops.start : ops.stop] = self.ops[name][ops.start : ops.stop]
+
+
+tiers_of = kernel_cache(Tiers)

@@ -1,0 +1,113 @@
+"""Seeded random kernels, most of them faulty, give the same results, findings and counters by every path."""
+
+import random
+
+import numpy as np
+import pytest
+from numba import cuda
+
+import warplab
+from support import define, findings_of
+from warplab.runtime import launcher
+
+SIZE, TILE = 512, 128
+TYPES = ["uint8", "int16", "int32", "int64", "float32", "float64"]
+
+
+class Writer:
+    def __init__(self, seed):
+        self.random = random.Random(seed)
+        self.is_careful = seed % 2 == 0  # these keep in range, so that most of them can be proved to
+
+    def index(self, size):
+        pick, small = self.random.choice, self.random.randrange(1, 9)
+        base = pick(["t", "t", "i", "i", "k", "u", "t // 4", "t ^ 1", "(t & 7) * 16", "63 - t"])
+        index = pick([base, base, f"({base}) + {small}", f"({base}) * {small} + k", f"({base}) - {small}"])
+        guards = [f"({index}) % {size}", f"({index}) & {size - 1}", f"max(0, min({index}, {size - 1}))"]
+        return pick(guards if self.is_careful else [*guards, index, index, f"min({index}, {size})"])
+
+    def place(self, arrays):
+        name = self.random.choice(arrays)
+        if name == "grid":
+            return f"grid[{self.index(16)}, {self.index(32)}]"
+        return f"{name}[{self.index(TILE if name in ('tile', 'other') else SIZE)}]"
+
+    def statements(self, depth, is_uniform):
+        for _ in range(self.random.randrange(2, 5)):
+            kinds = ["load", "load", "store", "count", "wide", "shuffle", *["barrier"] * is_uniform]
+            match self.random.choice(kinds + ["if", "for", "for"] * bool(depth)):
+                case "load":
+                    yield f"v += {self.place(['x', 'grid', 'tile', 'tile', 'other', 'out'])}"
+                case "store":
+                    yield f"{self.place(['tile', 'other', 'out'])} = v"
+                case "count":
+                    yield f"cuda.atomic.add(counts, {self.index(SIZE)}, 1)"
+                case "wide":  # it outgrows 32 bits in some lanes
+                    yield f"u = u * {self.random.choice([3, 4099, -65537])} + t"
+                case "shuffle":
+                    yield "u += cuda.shfl_xor_sync(cuda.activemask(), t, 0)"
+                case "barrier":
+                    yield "cuda.syncthreads()"
+                case "if":
+                    yield f"if {self.random.choice(['t < 40', 'u & 2', 't % 3 == 0', 'i >= n', 'v > 20'])}:"
+                    yield from (f"    {line}" for line in self.statements(depth - 1, False))
+                case "for":
+                    limits = self.random.choice(["4", "n // 16", "1, 20, 3", "t & 3", "t, n, 32"])
+                    yield f"for k in range({limits}):"
+                    yield from (f"    {line}" for line in self.statements(depth - 1, is_uniform and "t" not in limits))
+
+    def kernel(self, dtype):
+        lines = [
+            f"tile, other = cuda.shared.array({TILE}, np.{dtype}), cuda.shared.array({TILE}, np.{dtype})",
+            "t, i, k = cuda.threadIdx.x, cuda.grid(1), 0",
+            "u, v = t + 1, x[t]",
+            f"for k in range(t, {TILE}, cuda.blockDim.x):",
+            "    tile[k] = x[k]",
+            *["    other[k] = 1"] * (self.random.random() < 0.8),
+            "cuda.syncthreads()",
+            *self.statements(2, True),
+            *self.statements(2, True),
+            "out[i] = v + (u >> 7 & 15)",
+        ]
+        head = "import numpy as np\nfrom numba import cuda\ndef kernel(x, grid, out, counts, n):"
+        return "\n    ".join([head, *lines]) + "\n"
+
+
+@pytest.mark.parametrize("seed", [*range(12), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(12, 200))])
+def test_a_random_kernel(seed, tmp_path, every_way):
+    writer, dtype = Writer(seed), TYPES[seed // 2 % len(TYPES)]
+    kernel = cuda.jit(define(writer.kernel(dtype), tmp_path, "kernel"))
+    x = np.random.default_rng(seed).integers(0, 9, SIZE).astype(dtype)
+    for threads in (64, writer.random.choice([32, 50, 128])):
+        out = cuda.device_array_like(x) if threads == 50 else np.zeros_like(x)
+        findings_of(kernel[3, threads], x, x.reshape(16, 32), out, np.zeros(SIZE, np.int32), 90)
+
+
+@cuda.jit
+def smooth(x, out, margin):
+    i = cuda.grid(1)
+    if margin <= i < x.size - margin:
+        out[i] = x[i - 1] + x[i] + x[i + 1]
+
+
+def test_the_oracle_notices_a_wrong_proof(every_way, monkeypatch):
+    monkeypatch.setattr(launcher, "are_in_range", lambda *_: True)
+    with pytest.raises(AssertionError, match="smooth, interpreted"):
+        findings_of(smooth[2, 64], np.ones(100), np.ones(100), 0)
+
+
+@pytest.mark.parametrize(("margin", "says"), [(1, " proved:"), (0, "unproved:")])
+def test_the_debug_setting_says_what_was_proved(margin, says, monkeypatch, capsys):
+    monkeypatch.setenv("WARPLAB_DEBUG", "1")
+    findings = findings_of(smooth[2, 64], np.ones(99), np.ones(99), margin)
+    assert says in capsys.readouterr().err
+    assert bool(findings) == (margin == 0)
+
+
+def test_the_debug_setting_says_what_was_decoded_compiled_and_reused(monkeypatch, capsys):
+    monkeypatch.setenv("WARPLAB_DEBUG", "1")
+    x, out = warplab.to_device(np.ones(2**21, np.int16)), warplab.to_device(np.ones(2**21, np.int16))
+    for _ in range(3):
+        smooth.forall(x.size)(x, out, 1)
+    stages = {line.split()[1] for line in capsys.readouterr().err.splitlines()}
+    assert stages == {"decoded:", "proved:", "compiled:", "reused:"}
