@@ -61,7 +61,7 @@ def test_a_timing_loop_runs_twice_and_is_timed_in_full(runs):
         lambda x, out: x[5:6].copy_to_device(x[9:10]),
         lambda x, out: out.copy_to_device(np.ones(64)),
         lambda x, out: count_down[1, 64](x),
-        lambda x, out: warplab.profile(count_down[1, 64], out),
+        lambda x, out: attached_driver().backend.benchmark(lambda: count_down[1, 64](out)),
         lambda x, out: warplab.use("a100"),
     ],
 )

@@ -6,7 +6,8 @@ import numpy as np
 
 from warplab.findings.race_remedies import writes_back
 from warplab.findings.scene import Scene
-from warplab.gpu.core.layout import ACCESS, ALL_LANES, BRANCH, READS, STRONG, WRITES
+from warplab.gpu.core.layout import ACCESS, ALL_LANES, BRANCH, READS, STRONG, WRITES, event_at, op_at
+from warplab.gpu.core.native import address_of, entry, words_at
 from warplab.gpu.execution import Burst
 from warplab.gpu.loading.branches import branches_of
 from warplab.gpu.loading.dataflow import dataflow_of
@@ -31,6 +32,15 @@ def elected_by(program: Program, atomic: int) -> frozenset[int]:
     return frozenset(guarded.union(*(branches.decided_by(choice) for choice in guarded.intersection(branches.choices))))
 
 
+@entry
+def _note_writers(events: int, count: int, ops: int, writers: int, warps: int) -> int:
+    for position in range(count):
+        event = event_at(events, position)
+        if event.kind == ACCESS and op_at(ops, event.pc).flags & WRITES:
+            words_at(writers)[event.pc * warps + event.warp] |= event.lanes
+    return 0
+
+
 class SpareCopies:
     """Triton has several threads load each element of a small block, and masks the stores of all but one.
 
@@ -40,12 +50,11 @@ class SpareCopies:
     def __init__(self, scene: Scene) -> None:
         self._scene, self._ops = scene, scene.execution.ops
         self._writers = np.zeros((self._ops.size, scene.geometry.warps), np.uint32)  # lanes, by op and warp
+        self._tables = address_of(self._ops), address_of(self._writers)
         self._users = functools.cache(self._users_of)
 
     def observe(self, burst: Burst) -> None:
-        events = burst.events
-        writes = (events["kind"] == ACCESS) & (self._ops["flags"][events["pc"]] & WRITES != 0)
-        np.bitwise_or.at(self._writers, (events["pc"][writes], events["warp"][writes]), events["lanes"][writes])
+        _note_writers(burst.address, burst.events.size, *self._tables, self._writers.shape[1])
 
     def _users_of(self, read: int) -> list[int]:
         flow = dataflow_of(self._scene.execution.program)

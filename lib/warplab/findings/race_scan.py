@@ -4,6 +4,9 @@ Each cell of memory remembers its last plain write (until there is one, its firs
 atomic writes. An access is a stamp: block, clock, thread and op, packed in that order. Two of a kind are
 enough, provided they are the two furthest apart: whatever thread comes next, it is unordered with one if it
 is with any.
+
+Mostly eight lanes in a row use eight cells in a row. While that is all that a group of cells has seen, its first
+cell's stamps stand for all, and are kept in a summary after the cells, whose pages stay untouched.
 """
 
 from typing import NamedTuple
@@ -24,10 +27,12 @@ from warplab.gpu.core.layout import (
 )
 from warplab.gpu.core.native import address, entry, first_lane, helper, longs_at, record_accessor, words_at
 from warplab.gpu.core.records import Record
+from warplab.gpu.core.rows import words_in_rows
 
 THREAD_BITS = 10
 PLANES = 5
 _WRITE, _READS, _ATOMICS = 0, 1, 3  # the reads and the atomics take two planes each
+GROUP, SPELT_OUT = 8, -1  # the cells of a summary; its write, once they have stamps of their own
 
 SCANNED, NEEDS_SHADOW, FULL = range(3)
 UNWATCHED = 2  # as a shadow's `read_only`: not even writes are looked at
@@ -55,7 +60,7 @@ class Scan(Record):
 
 class Shadow(Record):
     cells: int
-    count: int
+    count: int  # a multiple of GROUP
     shift: int
     read_only: int
     atomic_flags: int
@@ -83,6 +88,15 @@ class _Moment(NamedTuple):
     thread_shift: int
     clock_shift: int
     block_shift: int
+
+
+class _Use(NamedTuple):
+    """Of a shadow, by the event in hand."""
+
+    flags: int
+    plane: int  # bytes from one to the next
+    first_rival: int  # the planes that it may race with, beside the write
+    last_rival: int
 
 
 @helper
@@ -132,32 +146,65 @@ def _remember(now: _Moment, first: int, second: int, stamp: int) -> None:
 
 
 @helper
+def _check_cell(scan: Scan, now: _Moment, use: _Use, cell: int, own: int, changed: int, offset: int) -> None:
+    _check(scan, now, longs_at(cell)[_WRITE], own, use.flags, changed, offset)
+    for index in range(use.first_rival, use.last_rival + 1):
+        _check(scan, now, longs_at(cell + index * use.plane)[0], own, use.flags, 1, offset)
+
+
+@helper
+def _stamp_cell(now: _Moment, use: _Use, cell: int, own: int) -> None:
+    writes, first = use.flags & WRITES, longs_at(cell)
+    if writes and not use.flags & STRONG:
+        first[_WRITE] = own
+        for index in range(use.first_rival, use.last_rival + 1):
+            earlier = longs_at(cell + index * use.plane)
+            if earlier[0]:
+                earlier[0] = 0
+    elif not writes and not first[_WRITE]:
+        first[_WRITE] = own
+    else:
+        pair = cell + use.plane * (_ATOMICS if writes else _READS)
+        _remember(now, pair, pair + use.plane, own)
+
+
+@helper
+def _spell_out(now: _Moment, plane: int, summary: int, cells: int) -> None:
+    for index in range(PLANES):
+        stamp = longs_at(summary + index * plane)[0]
+        if stamp:
+            for lane in range(GROUP):
+                longs_at(cells + index * plane)[lane] = stamp + (lane << now.thread_shift)
+    longs_at(summary)[_WRITE] = SPELT_OUT
+
+
+@helper
 def _visit_lanes(scan: Scan, now: _Moment, shadow: Shadow, event: Event, op: Op, stamp: int) -> None:
-    cells, plane, shift = shadow.cells, 8 * shadow.count, shadow.shift
-    writes, strong, lanes, changed = op.flags & WRITES, op.flags & STRONG, event.lanes + 0, event.changed + 0
-    minds_atomics = shadow.atomic_flags and (not strong or (shadow.atomic_flags | op.flags) & BLOCK_SCOPE)
-    rivals = range(_READS if writes else _ATOMICS, PLANES if minds_atomics else _ATOMICS)
-    flags, parts = op.flags + 0, op.width >> shift
+    cells, summaries, shift = shadow.cells, shadow.cells + 8 * shadow.count, shadow.shift
+    flags, parts, lanes, changed = op.flags + 0, op.width >> shift, event.lanes + 0, event.changed + 0
+    minds_atomics = shadow.atomic_flags and (not flags & STRONG or (shadow.atomic_flags | flags) & BLOCK_SCOPE)
+    first_rival, last_rival = _READS if flags & WRITES else _ATOMICS, _ATOMICS + 1 if minds_atomics else _READS + 1
+    use = _Use(flags, 8 * shadow.count + 8 * shadow.count // GROUP, first_rival, last_rival)
+    in_rows = lanes & words_in_rows(address(event), shift) if parts == 1 else 0
     while lanes:
         lane = first_lane(lanes)
+        own, offset = stamp | lane << now.thread_shift, words_at(address(event))[lane] + 0
+        summary = summaries + 8 * (offset >> shift >> 3)
+        if not lane & 7 and in_rows >> lane & 0xFF == 0xFF and longs_at(summary)[_WRITE] != SPELT_OUT:
+            before = scan.conflict_count
+            _check_cell(scan, now, use, summary, own, 1, offset)
+            if scan.conflict_count == before:
+                _stamp_cell(now, use, summary, own)
+                lanes &= ~(0xFF << lane)
+                continue
+            scan.conflict_count = before
         lanes &= lanes - 1
-        own = stamp | lane << now.thread_shift
-        for part in range(parts):
-            offset = words_at(address(event))[lane] + (part << shift)
-            cell = cells + 8 * (offset >> shift)
-            first = longs_at(cell)[_WRITE]
-            _check(scan, now, first, own, flags, changed >> lane & 1, offset)
-            for index in rivals:
-                earlier = longs_at(cell + index * plane)
-                if earlier[0]:
-                    _check(scan, now, earlier[0], own, flags, 1, offset)
-                    if writes and not strong:
-                        earlier[0] = 0
-            if not strong if writes else not first:
-                longs_at(cell)[_WRITE] = own
-            else:
-                pair = cell + plane * (_ATOMICS if writes else _READS)
-                _remember(now, pair, pair + plane, own)
+        for cell in range(offset >> shift, (offset >> shift) + parts):
+            if longs_at(summaries)[cell >> 3] != SPELT_OUT:
+                _spell_out(now, use.plane, summaries + 8 * (cell >> 3), cells + 8 * (cell & -GROUP))
+            _check_cell(scan, now, use, cells + 8 * cell, own, changed >> lane & 1, offset)
+            _stamp_cell(now, use, cells + 8 * cell, own)
+            offset += 1 << shift
 
 
 @helper

@@ -12,9 +12,10 @@ from warplab.findings.harmless import SpareCopies, elected_by
 from warplab.findings.observer import Observer
 from warplab.findings.ordering import Access, Ordering
 from warplab.findings.race_remedies import diagnose, lost_update_in_a_program
+from warplab.findings.race_scan import GROUP, PLANES, SPELT_OUT
 from warplab.findings.read_only import read_only_regions
 from warplab.findings.scene import Scene
-from warplab.gpu.addresses import FIRST_SHARED_REGION, SHARED
+from warplab.gpu.addresses import FIRST_SHARED_REGION, SHARED, round_up
 from warplab.gpu.core.layout import COPY_LANDED, WRITES
 from warplab.gpu.core.native import address_of, sparse_zeros
 from warplab.gpu.execution import Burst
@@ -42,6 +43,7 @@ class RaceObserver(Observer):
         self._clock_shift = self._thread_shift + race_scan.THREAD_BITS
         self._block_shift = 62 - min(scene.geometry.blocks.bit_length(), _MAX_BLOCK_BITS)
         self._state = np.zeros(1, race_scan.Scan.dtype)
+        self._state_address = address_of(self._state)
         self._scan = scan = self._state[0]
         scan["ops"], scan["regions"] = address_of(execution.ops), address_of(execution.regions)
         scan["region_count"], scan["shared_count"] = execution.regions.size, shared_count
@@ -51,7 +53,7 @@ class RaceObserver(Observer):
 
     def observe(self, burst: Burst) -> None:
         scan, events, outcome = self._scan, burst.events, race_scan.FULL
-        scan["events"], scan["event_count"], scan["position"] = address_of(events), events.size, 0
+        scan["events"], scan["event_count"], scan["position"] = burst.address, events.size, 0
         if self._spares:
             self._spares.observe(burst)
         pending = self._ordering.relevant_positions(burst).tolist()[::-1]
@@ -62,7 +64,7 @@ class RaceObserver(Observer):
 
         while outcome != race_scan.SCANNED:
             scan["conflict_count"] = 0
-            outcome = race_scan.scan_events(address_of(self._state))
+            outcome = race_scan.scan_events(self._state_address)
             conflicts = self._conflicts[: scan["conflict_count"]]
             if self._ordering.active:
                 racing = np.ones(conflicts.size, bool)
@@ -82,13 +84,18 @@ class RaceObserver(Observer):
         """Cells are as large as the smallest element that has been accessed."""
         index, shift = int(self._scan["wanted_shadow"]), int(self._scan["wanted_shift"])
         shadow = self._shadows[index]
-        count = -(-int(self.scene.execution.regions["size"][region]) >> shift)
-        cells = sparse_zeros(race_scan.PLANES * count, np.int64).reshape(-1, count)  # most arrays use one or two planes
-        for plane, coarse in enumerate(self._cells.get(index, ())):
-            if coarse.any():
-                cells[plane] = coarse.repeat(1 << shadow["shift"] - shift)[: cells.shape[1]]
-        self._cells[index] = cells
-        shadow["cells"], shadow["count"], shadow["shift"] = address_of(cells), cells.shape[1], shift
+        count = round_up(-(-int(self.scene.execution.regions["size"][region]) >> shift), GROUP)
+        planes = sparse_zeros(PLANES * (count + count // GROUP), np.int64).reshape(PLANES, -1)  # few are ever used
+        if (coarse := self._cells.get(index)) is not None:
+            cells, summaries = np.split(coarse, [shadow["count"]], axis=1)
+            is_summed_up, lanes = summaries[0] != SPELT_OUT, np.arange(GROUP) << self._thread_shift
+            for plane in np.flatnonzero(coarse.any(axis=1)):
+                groups = np.flatnonzero(is_summed_up & (summaries[plane] != 0))
+                cells[plane].reshape(-1, GROUP)[groups] = summaries[plane, groups, None] + lanes
+                planes[plane, :count] = cells[plane].repeat(1 << shadow["shift"] - shift)[:count]
+            planes[0, count:] = SPELT_OUT
+        self._cells[index] = planes
+        shadow["cells"], shadow["count"], shadow["shift"] = address_of(planes), count, shift
 
     def _unpack(self, stamp: int) -> Access:
         block, rest = divmod(stamp, 1 << self._block_shift)

@@ -1,8 +1,10 @@
 """One launch: sets up the core's memory, runs it in short bursts, and hands on the events of each."""
 
 import ctypes
+import functools
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -33,15 +35,20 @@ _MAX_RESIDENT_BYTES = 2**32
 _MAX_PRINTED = 2**20  # characters per launch: the size of CUDA's own printf buffer
 
 
-@dataclass(frozen=True)
-class Burst:
+@functools.cache
+def _mask_of(kinds: tuple[int, ...]) -> int:
+    return sum(1 << kind for kind in kinds)
+
+
+class Burst(NamedTuple):
     """The events of one stretch of a launch. The next burst overwrites them."""
 
     events: np.ndarray
-    kinds: int
+    address: int  # of those
+    kinds: int  # a mask
 
     def has(self, *kinds: int) -> bool:
-        return any(self.kinds >> kind & 1 for kind in kinds)
+        return bool(self.kinds & _mask_of(kinds))
 
     def of_kind(self, *kinds: int) -> np.ndarray:
         return self.events[np.isin(self.events["kind"], kinds)] if self.has(*kinds) else self.events[:0]
@@ -112,6 +119,7 @@ class Execution:
         self.stop: Stop | None = None
         self.standstill: Standstill | None = None
         self.printed: list[str] = []
+        self.blocks_done = self.work_done = 0  # the work is in warp instructions
         self.slots: list[Slot] = []
         self._tiers = None if settings.is_plain else tiers_of(program)
         self.ops = (self._tiers or program).ops.view(np.uint8).copy().view(layout.Op.dtype)
@@ -234,10 +242,6 @@ class Execution:
         """After a rehearsal, so that they take no room during the real run."""
         del self._spares
 
-    @property
-    def blocks_done(self) -> int:
-        return int(self._machine["next_block"] - self._machine["resident"])
-
     def stop_after(self, blocks: int) -> None:
         """Runs no more than this many in all, but finishes those that have started."""
         self._machine["block_count"] = max(self._machine["next_block"], min(blocks, self.geometry.blocks))
@@ -252,20 +256,18 @@ class Execution:
         """The instructions of each block's longest warp, summed."""
         return int(self._machine["longest_warps"])
 
-    @property
-    def work_done(self) -> int:
-        """In warp instructions."""
-        return int(self._machine["executed"]) + _SETUP_PER_WARP * self.geometry.warps * self.blocks_done
-
     def run(self) -> Iterator[Burst]:
         machine, outcome, watch = self._machine, layout.NEEDS_SLOT, Watch(self.program)
+        state, events, setup = address_of(self._state), address_of(self._events), _SETUP_PER_WARP * self.geometry.warps
         next_tuning = 0
         if self._tiers:
             self._tiers.tune(self.ops, 1)
         while outcome != layout.DONE and self.stop is None:
             if outcome == layout.NEEDS_SLOT:
                 self._add_slot()
-            outcome = scheduler.run(address_of(self._state))
+            outcome = scheduler.run(state)
+            self.blocks_done, executed = int(machine["next_block"] - machine["resident"]), int(machine["executed"])
+            self.work_done = executed + setup * self.blocks_done
             if outcome == layout.HOST_CALL:
                 self._serve_host_call()
             elif outcome == layout.STUCK:
@@ -274,13 +276,13 @@ class Execution:
                 self._stop("spinning" if outcome == layout.SPINNING else "runaway")
             if outcome in (layout.PAUSED, layout.HOST_CALL) and not self.stop:
                 self._stop_at_standstill(watch)
-            burst = Burst(self._events[: machine["event_count"]], int(machine["event_kinds"]))
+            burst = Burst(self._events[: machine["event_count"]], events, int(machine["event_kinds"]))
             if self.program.recursive:
                 self._stop_at_stack_overflow(burst.of_kind(layout.FAULT))
             yield burst
-            if self._tiers and outcome == layout.PAUSED and machine["executed"] >= next_tuning:
+            if self._tiers and outcome == layout.PAUSED and executed >= next_tuning:
                 self._tiers.tune(self.ops, self.blocks_done / machine["block_count"])
-                next_tuning = machine["executed"] + min(machine["executed"], _OPS_BETWEEN_TUNINGS)
+                next_tuning = executed + min(executed, _OPS_BETWEEN_TUNINGS)
         if self._tiers:
             self._tiers.earlier_runs += self.ops["executed"] - self.ops["all_runs"]
 

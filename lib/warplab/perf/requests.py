@@ -1,7 +1,7 @@
 """What one warp's memory request asks of the hardware: sectors, cache lines and passes through the banks."""
 
 from warplab.gpu.core.layout import Event
-from warplab.gpu.core.native import address, entry, fill_bytes, first_lane, helper, longs_at, words_at
+from warplab.gpu.core.native import address, count_lanes, entry, fill_bytes, first_lane, helper, longs_at, words_at
 from warplab.gpu.core.records import LaneLongs, LaneWords, Record
 
 SECTOR_BYTES, LINE_BYTES, BANKS = 32, 128, 32
@@ -55,6 +55,15 @@ def _pairs_agree(event: Event, distance: int) -> bool:
     return True
 
 
+@helper
+def _banks_used(event: Event, lanes: int, start: int, shift: int) -> int:
+    banks = 0
+    while lanes:
+        banks |= 1 << ((start + event.offsets[first_lane(lanes)] >> shift << shift - 2) & BANKS - 1)
+        lanes &= lanes - 1
+    return count_lanes(banks)
+
+
 @entry
 def find_wavefronts(pattern: Pattern, event: Event, start: int, scratch: int) -> int:
     """Each bank gives one word a pass. Lanes that share a word cost nothing more, unless they update it."""
@@ -65,6 +74,10 @@ def find_wavefronts(pattern: Pattern, event: Event, start: int, scratch: int) ->
     pattern.wavefronts = pattern.ideal_wavefronts = 0
     for first in range(0, 32, group):
         lanes = event.lanes & ((1 << group) - 1) << first
+        if _banks_used(event, lanes, start, shift) == count_lanes(lanes):
+            pattern.wavefronts += lanes != 0
+            pattern.ideal_wavefronts += lanes != 0
+            continue
         fill_bytes(scratch + 8 * 32, 4 * BANKS, 0)
         worst = 0
         while lanes:

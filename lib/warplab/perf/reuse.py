@@ -8,8 +8,9 @@ at an earlier tick than the last one that used it is taken to be in step with th
 from typing import Annotated
 
 from warplab.gpu.core.layout import Event
-from warplab.gpu.core.native import helper, highest_bit, longs_at, record_accessor
+from warplab.gpu.core.native import address, helper, highest_bit, longs_at, record_accessor
 from warplab.gpu.core.records import Items, LaneLongs, Record
+from warplab.perf.requests import Pattern
 
 L2_FETCH_BYTES = 64  # what a miss brings from DRAM
 GAPS = 42  # a gap of g ticks is counted at g.bit_length(); the last place is for a first use
@@ -30,6 +31,7 @@ class Stamps(Record):
 
 
 stamps_at = record_accessor(Stamps)
+_IN_L2, _SECTORS = Stamps.offset_of("in_l2") // 8, Pattern.offset_of("sectors")
 
 
 class SlotClock(Record):
@@ -72,22 +74,48 @@ def next_tick(clock: Clock, event: Event) -> int:
 
 
 @helper
-def _count(gaps: int, level: int, before: int, tick: int) -> None:
-    longs_at(gaps)[level * GAPS + (highest_bit(max(0, tick - before)) if before else FIRST_USE)] += 1
+def _count(gaps: int, level: int, before: int, tick: int, sectors: int) -> None:
+    longs_at(gaps)[level * GAPS + (highest_bit(max(0, tick - before)) if before else FIRST_USE)] += sectors
 
 
 @helper
-def note_sector(stamps: Stamps, sector: int, block: int, tick: int, reads: bool, writes: bool, gaps: int) -> None:
-    """An SM's L1 is taken to hold only what the same block has used. Atomics pass it by."""
-    owner, half = (block & 0x3FFFFF) << _TICK_BITS, sector >> 1
-    in_l1 = stamps.in_l1[sector] & _TICKS if stamps.in_l1[sector] & ~_TICKS == owner else 0
-    if reads and not writes:
-        _count(gaps, L1_READS, in_l1, tick)
-    if not (reads and writes):
-        stamps.in_l1[sector] = owner | max(tick, in_l1)
-    if reads:
-        _count(gaps, L2_READS, stamps.in_l2[half], tick)
-    if writes:
-        _count(gaps, L2_WRITES, stamps.written[half], tick)
-        stamps.written[half] = max(tick, stamps.written[half])
+def _owner(block: int) -> int:
+    """An SM's L1 is taken to hold only what the same block has used."""
+    return (block & 0x3FFFFF) << _TICK_BITS
+
+
+@helper
+def _own_tick(stamp: int, owner: int) -> int:
+    return stamp ^ owner if stamp ^ owner <= _TICKS else 0
+
+
+@helper
+def note_reads(lines: int, first_sector: int, pattern: Pattern, block: int, tick: int, gaps: int) -> None:
+    """A request's sectors were mostly used last by one and the same request, so equal stamps are counted together."""
+    owner, sectors = _owner(block), longs_at(address(pattern) + _SECTORS)
+    in_l1 = in_l2 = new_l1 = new_l2 = -1
+    run_start, count = 0, pattern.sector_count
+    for position in range(count):
+        sector = first_sector + sectors[position]
+        line = longs_at(address(stamps_at(lines, sector >> 2)))
+        own, half = sector & 3, _IN_L2 + (sector >> 1 & 1)
+        if line[own] != in_l1 or line[half] != in_l2:
+            _count(gaps, L1_READS, _own_tick(in_l1, owner), tick, position - run_start)
+            _count(gaps, L2_READS, in_l2, tick, position - run_start)
+            in_l1, in_l2, run_start = line[own], line[half], position
+            new_l1, new_l2 = owner | max(tick, _own_tick(in_l1, owner)), max(tick, in_l2)
+        line[own], line[half] = new_l1, new_l2
+    _count(gaps, L1_READS, _own_tick(in_l1, owner), tick, count - run_start)
+    _count(gaps, L2_READS, in_l2, tick, count - run_start)
+
+
+@helper
+def note_write(stamps: Stamps, sector: int, block: int, tick: int, is_atomic: bool, gaps: int) -> None:
+    half = sector >> 1
+    if is_atomic:  # it passes L1 by
+        _count(gaps, L2_READS, stamps.in_l2[half], tick, 1)
+    else:
+        stamps.in_l1[sector] = _owner(block) | max(tick, _own_tick(stamps.in_l1[sector], _owner(block)))
+    _count(gaps, L2_WRITES, stamps.written[half], tick, 1)
+    stamps.written[half] = max(tick, stamps.written[half])
     stamps.in_l2[half] = max(tick, stamps.in_l2[half])

@@ -25,12 +25,12 @@ from warplab.gpu.core.native import (
     sparse_zeros,
 )
 from warplab.gpu.core.records import Record
-from warplab.gpu.core.rows import copy_words, words_shifted
+from warplab.gpu.core.rows import copy_words, words_not_shifted
 from warplab.gpu.execution import Burst, Execution
 from warplab.perf import requests, reuse
 from warplab.perf.assembly import Assembly
 from warplab.perf.requests import LINE_BYTES, SECTOR_BYTES, Pattern, find_places, find_sectors
-from warplab.perf.reuse import GAPS, next_tick, note_sector, stamps_at
+from warplab.perf.reuse import GAPS, next_tick, note_reads, note_write, stamps_at
 
 _TAGS_PER_WAVEFRONT = 4  # cache lines that L1 looks up at once
 _FLOAT_ATOMIC_CYCLES = 3  # for each update of one address in L2; an integer takes 1
@@ -96,10 +96,13 @@ def _count_global(state: _State, event: Event, place: int, site: _Site, pattern:
     totals.ideal_l1_passes += pattern.ideal_wavefronts
     flags, stamps = op_at(state.ops, event.pc).flags, longs_at(state.stamps)[event.region]
     tick = next_tick(_clock_at(state.clock, 0), event)
+    if not flags & WRITES:
+        note_reads(stamps, 4 * (place // LINE_BYTES), pattern, event.block, tick, site.gaps)
+        return
     for position in range(pattern.sector_count):
         sector = 4 * (place // LINE_BYTES) + pattern.sectors[position]
         line = stamps_at(stamps, sector >> 2)
-        note_sector(line, sector & 3, event.block, tick, flags & READS != 0, flags & WRITES != 0, site.gaps)
+        note_write(line, sector & 3, event.block, tick, flags & READS != 0, site.gaps)
         if site.turn_cycles:
             cycles = site.turn_cycles * (pattern.turns[position] if pattern.updates else 1)
             totals.atomic_cycles += cycles
@@ -119,8 +122,10 @@ def _count(events: int, count: int, state_address: int) -> int:
         lane, start = first_lane(event.lanes), region.start % LINE_BYTES
         place = start + event.offsets[lane]
         phase = (place & 3) * 8 + region.space  # moving a request by whole words changes no conflict
-        same = words_shifted(address(event), site.pattern, event.offsets[lane] - pattern.offsets[lane])
-        if event.lanes != pattern.lanes or phase != pattern.phase or event.lanes & ~same:
+        moved = words_not_shifted(
+            address(event), site.pattern, event.offsets[lane] - pattern.offsets[lane], event.lanes
+        )
+        if event.lanes != pattern.lanes or phase != pattern.phase or moved:
             pattern.lanes, pattern.phase = event.lanes, phase
             copy_words(site.pattern, address(event))
             if region.space in (GLOBAL, SHARED):
@@ -170,9 +175,10 @@ class TrafficCounter:
         self._scratch, self._state = np.empty(requests.SCRATCH_BYTES, np.uint8), np.zeros(1, _State.dtype)
         tables = ops, regions, self._sites, self.totals, self._stamp_addresses, self._clock, self._scratch
         self._state[0] = *map(address_of, tables), requests.find_wavefronts.address, 0
+        self._state_address = address_of(self._state)
 
     def observe(self, burst: Burst) -> None:
-        _count(address_of(burst.events), burst.events.size, address_of(self._state))
+        _count(burst.address, burst.events.size, self._state_address)
 
     @property
     def regions(self) -> np.ndarray:

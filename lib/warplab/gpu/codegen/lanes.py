@@ -7,6 +7,7 @@ from typing import Any
 
 from llvmlite import ir
 
+from warplab.gpu.core.vectors import order, spread
 from warplab.ptx_reader.types import PRED, U32, Type, integer
 
 I32, I64 = ir.IntType(32), ir.IntType(64)
@@ -169,8 +170,16 @@ class Lanes:
 
 
 def splat(builder: ir.IRBuilder, scalar: ir.Value, type_: Type, count: int = 32) -> Lanes:
-    single = builder.insert_element(ir.VectorType(scalar.type, count)(ir.Undefined), scalar, I32(0))
-    return Lanes(builder, single, type_).shuffled([0] * count)
+    return Lanes(builder, spread(builder, scalar, count), type_)
+
+
+def end_to_end(parts: list[Lanes]) -> Lanes:
+    """A power of two of them, as one long vector."""
+    while len(parts) > 1:
+        builder, lanes = parts[0].builder, order(range(2 * parts[0].value.type.count))
+        pairs = zip(parts[::2], parts[1::2], strict=True)
+        parts = [Lanes(builder, builder.shuffle_vector(a.value, b.value, lanes), a.type) for a, b in pairs]
+    return parts[0]
 
 
 def join(parts: Sequence[Lanes]) -> Lanes:

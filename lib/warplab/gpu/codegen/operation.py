@@ -9,6 +9,7 @@ from llvmlite import ir
 
 from warplab.gpu.codegen.lanes import I32, I64, Lanes, constant, element_type, splat
 from warplab.gpu.codegen.opcode import Opcode
+from warplab.gpu.core.vectors import store_lanes
 from warplab.ptx_reader.types import PRED, U32, U64, Type, integer
 
 # The arguments of fesetround in glibc's <fenv.h>.
@@ -132,6 +133,31 @@ class Operation(Opcode):
         builder.cbranch(builder.icmp_unsigned("==", following, I64(32)), after, loop)
         builder.position_at_end(after)
 
+    @contextmanager
+    def repeating(self, count: int, carried: list[Lanes]) -> Iterator[ir.Value]:
+        """A loop, which gives its counter. What the body leaves in `carried` is there for the next turn."""
+        builder, before = self.builder, self.builder.block
+        loop, after = builder.append_basic_block(), builder.append_basic_block()
+        builder.branch(loop)
+        builder.position_at_end(loop)
+        starts = [I32(0), *(item.value for item in carried)]
+        counter, *values = phis = [builder.phi(start.type) for start in starts]
+        carried[:] = (Lanes(builder, value, item.type) for value, item in zip(values, carried, strict=True))
+        yield counter
+        ends = [builder.add(counter, I32(1)), *(item.value for item in carried)]
+        for phi, start, end in zip(phis, starts, ends, strict=True):
+            phi.add_incoming(start, before)
+            phi.add_incoming(end, builder.block)
+        builder.cbranch(builder.icmp_unsigned("==", ends[0], I32(count)), after, loop)
+        builder.position_at_end(after)
+
+    def in_memory(self, value: Lanes) -> ir.Value:
+        """The address of a copy."""
+        place = self._prologue.alloca(value.value.type)
+        place.align = 32
+        self.builder.store(value.value, place, align=32)
+        return self.builder.ptrtoint(place, I64)
+
     def _lanes_pointer(self, base: ir.Value, offset: ir.Value, type_: Type, width: int = 0) -> ir.Value:
         if self._lane is not None:
             base = self.builder.add(base, self.builder.mul(self._lane, I64(type_.size)))
@@ -156,9 +182,11 @@ class Operation(Opcode):
             flips = builder.and_(builder.xor(old, builder.shl(value.as_mask(), lane)), changing)
             builder.store(builder.trunc(builder.xor(old, flips), I32), word)
             return
-        if self.width > 1 and not isinstance(self._mask, ir.Constant):
-            value = self.running.where(value, self.load_lanes(base, offset, value.type))
-        builder.store(value.value, self._lanes_pointer(base, offset, value.type), align=4)
+        if self.width == 1 or isinstance(self._mask, ir.Constant):
+            builder.store(value.value, self._lanes_pointer(base, offset, value.type), align=4)
+        else:
+            pointer = self._lanes_pointer(base, offset, value.bits.type)
+            store_lanes(builder, pointer, value.bits.value, builder.lshr(self._mask, self._lane or I64(0)))
 
     def row(self, row: int, type_: Type) -> Lanes:
         return self.load_lanes(self._registers, I32(row), type_)

@@ -4,6 +4,10 @@ The data moves at once, but its bytes count as unset until the thread waits for 
 reported again then. So reading too early shows up as an unset value or as a race.
 """
 
+from typing import Any
+
+from llvmlite import ir
+
 from warplab.gpu.addresses import SHARED
 from warplab.gpu.core.access import lane_address, locate, region_index
 from warplab.gpu.core.layout import (
@@ -22,19 +26,34 @@ from warplab.gpu.core.layout import (
     op_at,
     region_at,
 )
-from warplab.gpu.core.native import address, bytes_at, entry, first_lane, helper
-from warplab.gpu.core.rows import add_to_words, copy_words
+from warplab.gpu.core.native import address, bytes_at, entry, first_lane, helper, integer_function
+from warplab.gpu.core.rows import add_to_words, copy_words, words_ahead
 from warplab.gpu.core.state import emit
+from warplab.gpu.core.vectors import spread
+
+_WIDEST, _GROUPS = 16, Copy.offset_of("groups")
+
+
+@integer_function
+def _replace_widest(builder: Any, start: Any, before: Any, after: Any) -> None:
+    pointer = builder.inttoptr(start, ir.VectorType(ir.IntType(8), _WIDEST).as_pointer())
+    old, new = (spread(builder, builder.trunc(state, ir.IntType(8)), _WIDEST) for state in (before, after))
+    states = builder.load(pointer, align=1)
+    builder.store(builder.select(builder.icmp_unsigned("==", states, old), new, states), pointer, align=1)
 
 
 @helper
 def _mark(machine: Machine, block: Block, copy: Copy, lanes: int, before: int, after: int) -> None:
-    map_ = bytes_at(block.shared + machine.shared_bytes + region_at(machine.regions, copy.region).data)
+    map_ = block.shared + machine.shared_bytes + region_at(machine.regions, copy.region).data
     width = op_at(machine.ops, copy.pc).width
-    for lane in range(32):
-        if lanes >> lane & 1:
-            for position in range(copy.offsets[lane], copy.offsets[lane] + width):
-                map_[position] = after if map_[position] == before else map_[position]
+    while lanes:
+        start = map_ + copy.offsets[first_lane(lanes)]
+        lanes &= lanes - 1
+        if width == _WIDEST:
+            _replace_widest(start, before, after)
+        else:
+            for position in range(width):
+                bytes_at(start)[position] = after if bytes_at(start)[position] == before else bytes_at(start)[position]
 
 
 @entry
@@ -48,8 +67,7 @@ def start_copy(machine: Machine, block: Block, warp: Warp, op: Op, lanes: int) -
         warp.copy_count += 1
         copy.lanes = locate(warp, store, region, lanes, address(copy))
         copy.region, copy.pc = index, store.pc
-        for lane in range(32):
-            copy.groups[lane] = warp.copy_group[lane]
+        copy_words(address(copy) + _GROUPS, address(warp) + COPY_GROUP)
         _mark(machine, block, copy, copy.lanes, SET, IN_FLIGHT)
     return CONTINUE
 
@@ -64,10 +82,8 @@ def commit_copies(machine: Machine, block: Block, warp: Warp, op: Op, lanes: int
 def wait_for_copies(machine: Machine, block: Block, warp: Warp, op: Op, lanes: int) -> int:
     kept = 0
     for position in range(warp.copy_count):
-        copy, landed = copy_at(warp.copies, position), 0
-        for lane in range(32):
-            landed |= (warp.copy_group[lane] - copy.groups[lane] > op.count) << lane
-        landed &= lanes & copy.lanes
+        copy = copy_at(warp.copies, position)
+        landed = lanes & copy.lanes & words_ahead(address(warp) + COPY_GROUP, address(copy) + _GROUPS, op.count)
         if landed:
             _mark(machine, block, copy, landed, IN_FLIGHT, SET)
             event = emit(machine, block, warp, COPY_LANDED, copy.pc, landed)
@@ -77,7 +93,7 @@ def wait_for_copies(machine: Machine, block: Block, warp: Warp, op: Op, lanes: i
             keep = copy_at(warp.copies, kept)
             kept += 1
             keep.lanes, keep.region, keep.pc = copy.lanes & ~landed, copy.region, copy.pc
-            for lane in range(32):
-                keep.offsets[lane], keep.groups[lane] = copy.offsets[lane], copy.groups[lane]
+            copy_words(address(keep), address(copy))
+            copy_words(address(keep) + _GROUPS, address(copy) + _GROUPS)
     warp.copy_count = kept
     return CONTINUE

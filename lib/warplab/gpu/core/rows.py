@@ -1,21 +1,18 @@
 """Operations on a row of 32 lanes, as vector instructions. A row is given by its address."""
 
 import functools
-from collections.abc import Iterable
 from typing import Any
 
 from llvmlite import ir
 
 from warplab.gpu.core.native import integer_function
+from warplab.gpu.core.vectors import order, spread, store_lanes
 
 _I32, _I64 = ir.IntType(32), ir.IntType(64)
 
 
 def _splat(builder: Any, value: Any, type_: Any) -> Any:
-    vector = ir.VectorType(type_, 32)
-    scalar = builder.trunc(value, type_) if type_ != _I64 else value
-    single = builder.insert_element(vector(ir.Undefined), scalar, _I32(0))
-    return builder.shuffle_vector(single, single, ir.VectorType(_I32, 32)(None))
+    return spread(builder, builder.trunc(value, type_))
 
 
 def _row(builder: Any, start: Any, type_: Any) -> Any:
@@ -30,21 +27,25 @@ def _as_flags(builder: Any, mask: Any) -> Any:
     return builder.bitcast(builder.trunc(mask, _I32), ir.VectorType(ir.IntType(1), 32))
 
 
+def _store(builder: Any, row: Any, mask: Any, words: Any) -> None:
+    with builder.if_else(builder.icmp_unsigned("==", mask, _I64(2**32 - 1))) as (whole, partial):
+        with whole:
+            builder.store(words, _row(builder, row, _I32), align=4)
+        with partial:
+            store_lanes(builder, _row(builder, row, _I32), words, mask)
+
+
 @integer_function
 def fill_words(builder: Any, row: Any, mask: Any, value: Any) -> None:
     """row[lane] = value, for the lanes in `mask`."""
-    pointer = _row(builder, row, _I32)
-    filled = builder.select(_as_flags(builder, mask), _splat(builder, value, _I32), builder.load(pointer, align=4))
-    builder.store(filled, pointer, align=4)
+    _store(builder, row, mask, _splat(builder, value, _I32))
 
 
 @integer_function
 def add_to_words(builder: Any, row: Any, mask: Any, value: Any) -> None:
     """row[lane] += value, for the lanes in `mask`."""
-    pointer = _row(builder, row, _I32)
-    words = builder.load(pointer, align=4)
-    sums = builder.add(words, _splat(builder, value, _I32))
-    builder.store(builder.select(_as_flags(builder, mask), sums, words), pointer, align=4)
+    words = builder.load(_row(builder, row, _I32), align=4)
+    _store(builder, row, mask, builder.add(words, _splat(builder, value, _I32)))
 
 
 @integer_function
@@ -73,6 +74,13 @@ def words_above(builder: Any, row: Any, value: Any) -> Any:
 
 
 @integer_function
+def words_ahead(builder: Any, row: Any, other: Any, lead: Any) -> Any:
+    """The lanes where row[lane] - other[lane] > lead."""
+    words, others = (builder.load(_row(builder, start, _I32), align=4) for start in (row, other))
+    return _as_mask(builder, builder.icmp_signed(">", builder.sub(words, others), _splat(builder, lead, _I32)))
+
+
+@integer_function
 def words_equal(builder: Any, row: Any, value: Any) -> Any:
     """The lanes where row[lane] == value."""
     words = builder.load(_row(builder, row, _I32), align=4)
@@ -83,13 +91,6 @@ def words_equal(builder: Any, row: Any, value: Any) -> Any:
 def nonzero_longs(builder: Any, row: Any) -> Any:
     longs = builder.load(_row(builder, row, _I64), align=8)
     return _as_mask(builder, builder.icmp_unsigned("!=", longs, longs.type(None)))
-
-
-@integer_function
-def words_shifted(builder: Any, row: Any, other: Any, shift: Any) -> Any:
-    """The lanes where row[lane] == other[lane] + shift."""
-    words, others = (builder.load(_row(builder, start, _I32), align=4) for start in (row, other))
-    return _as_mask(builder, builder.icmp_unsigned("==", builder.sub(words, others), _splat(builder, shift, _I32)))
 
 
 def _locator(type_: Any) -> Any:
@@ -123,7 +124,7 @@ def _bad_lanes(builder: Any, bad: Any, mask: Any) -> Any:
     """Whether a word of `bad` is not 0 in any lane of `mask`. Most masks are whole, and need not be spread out."""
 
     def any_of(words: Any) -> Any:
-        parts = [builder.shuffle_vector(words, words, _order(range(at, at + 8))) for at in range(0, 32, 8)]
+        parts = [builder.shuffle_vector(words, words, order(range(at, at + 8))) for at in range(0, 32, 8)]
         joined = builder.bitcast(functools.reduce(builder.or_, parts), ir.IntType(256))
         return builder.zext(builder.icmp_unsigned("!=", joined, joined.type(0)), _I64)
 
@@ -138,10 +139,6 @@ def _bad_lanes(builder: Any, bad: Any, mask: Any) -> Any:
     return result
 
 
-def _order(lanes: Iterable[int]) -> Any:
-    return ir.VectorType(_I32, len(items := list(map(_I32, lanes))))(items)
-
-
 def _quick_locator(is_long: bool) -> Any:
     @integer_function
     def misses(
@@ -153,13 +150,13 @@ def _quick_locator(is_long: bool) -> Any:
         other lanes hold.
         """
         words = builder.load(builder.inttoptr(row, ir.VectorType(_I32, 32 << is_long).as_pointer()), align=4)
-        lows = builder.shuffle_vector(words, words, _order(range(0, 64, 2))) if is_long else words
+        lows = builder.shuffle_vector(words, words, order(range(0, 64, 2))) if is_long else words
         above, limit = builder.sub(lows, _splat(builder, low, _I32)), _splat(builder, span, _I32)
         offsets = builder.add(above, _splat(builder, first, _I32))
         bad = builder.xor(builder.select(builder.icmp_unsigned(">", above, limit), above, limit), limit)
         bad = builder.or_(bad, builder.and_(offsets, _splat(builder, builder.sub(unit, _I64(1)), _I32)))
         if is_long:
-            highs = builder.shuffle_vector(words, words, _order(range(1, 64, 2)))
+            highs = builder.shuffle_vector(words, words, order(range(1, 64, 2)))
             bad = builder.or_(bad, builder.xor(highs, _splat(builder, high, _I32)))
         builder.store(offsets, _row(builder, out, _I32), align=4)
         return _bad_lanes(builder, bad, mask)
@@ -175,3 +172,12 @@ def words_not_shifted(builder: Any, row: Any, other: Any, shift: Any, mask: Any)
     """0 if row[lane] == other[lane] + shift in all the lanes of `mask`."""
     words, others = (builder.load(_row(builder, start, _I32), align=4) for start in (row, other))
     return _bad_lanes(builder, builder.xor(builder.sub(words, others), _splat(builder, shift, _I32)), mask)
+
+
+@integer_function
+def words_in_rows(builder: Any, row: Any, shift: Any) -> Any:
+    """Eight lanes in a row are all among these if their words >> shift count up from a multiple of eight."""
+    words = builder.lshr(builder.load(_row(builder, row, _I32), align=4), _splat(builder, shift, _I32))
+    firsts = builder.shuffle_vector(words, words, order(lane & -8 for lane in range(32)))
+    places = builder.or_(builder.and_(firsts, _splat(builder, _I64(-8), _I32)), order(lane & 7 for lane in range(32)))
+    return _as_mask(builder, builder.icmp_unsigned("==", words, places))

@@ -33,7 +33,8 @@ def emit(machine: Machine, block: Block, warp: Warp, kind: int, pc: int, lanes: 
 @helper
 def park(warp: Warp, lanes: int, there: int, others_there: int) -> None:
     """Stops the running lanes: `lanes` will go on at one instruction and the rest at another."""
-    fill_words(address(warp) + LANE_PC, warp.active & ~lanes, others_there)
+    if warp.active & ~lanes:
+        fill_words(address(warp) + LANE_PC, warp.active & ~lanes, others_there)
     fill_words(address(warp) + LANE_PC, lanes, there)
     warp.active = 0
 

@@ -167,7 +167,7 @@ def _charge(machine: Machine, warp: Warp, lanes: int, instructions: int) -> int:
     """The lanes that are now over their budget."""
     warp.instructions += instructions
     add_to_words(address(warp) + SPENT, lanes, instructions)
-    return words_above(address(warp) + SPENT, machine.budget) & warp.live
+    return words_above(address(warp) + SPENT, machine.budget) & warp.live if warp.instructions > machine.budget else 0
 
 
 @entry

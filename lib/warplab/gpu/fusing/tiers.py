@@ -15,10 +15,11 @@ from warplab.gpu.loading.kernel_cache import kernel_cache
 from warplab.gpu.loading.program import Program
 
 HOT = 30_000  # an op takes about as long to compile as this many runs of it save
+_WARM_SOONER = 32  # a quicker handler is compiled once for all kernels, and kept on disk
 _FORESIGHT = 16  # how many times the work so far a launch may be trusted to do
 _SET_UP_OPS = 4  # what a segment costs to compile, beyond its ops
 _DONE = -1
-_CHANGED = ("step", "handler", "fused", "fused_ops", "needs_all_lanes")
+_CHANGED = ("fused", "fused_ops", "needs_all_lanes")
 
 
 class Tiers:
@@ -31,6 +32,7 @@ class Tiers:
                 access_quickly.address
             )
         self.earlier_runs = np.zeros(program.ops.size, np.int64)  # of each op by the interpreter, since it was compiled
+        self._has_quicker = np.array([bool(recipe and recipe.write in QUICKER) for recipe in program.recipes])
         self._attempts: dict[int, int] = {}
 
     @functools.cached_property
@@ -44,9 +46,6 @@ class Tiers:
         speculates = attempt == 1 or (bool(first["needs_all_lanes"]) and not needs_all_lanes)
         if attempt > 1 and not speculates:
             needs_all_lanes, self._attempts[ops.start] = False, _DONE
-        for pc in ops:
-            if (recipe := self._program.recipes[pc]) and recipe.write in QUICKER:
-                self.ops["handler"][pc] = compile_handler(recipe._replace(write=QUICKER[recipe.write]), 0).address
         first["fused"] = SegmentWriter(self._segments, ops, needs_all_lanes, speculates).compile()
         first["fused_ops"], first["needs_all_lanes"] = len(ops), needs_all_lanes
         lanes, milliseconds = "whole warps" if needs_all_lanes else "any lanes", 1000 * (time.perf_counter() - start)
@@ -57,6 +56,11 @@ class Tiers:
         """Compiles what is hot in a launch that runs from this table, and enters it there too."""
         runs = table["executed"] - table["all_runs"]
         expected = self.earlier_runs + runs * min(_FORESIGHT, 1 / max(share_done, 1e-9))
+        for pc in np.flatnonzero(self._has_quicker & (expected >= HOT / _WARM_SOONER)):
+            recipe, self._has_quicker[pc] = self._program.recipes[pc], False
+            assert recipe
+            handler = compile_handler(recipe._replace(write=QUICKER[recipe.write]), 0)
+            self.ops["handler"][pc] = table["handler"][pc] = handler.address
         if expected.max() < HOT:
             return
         for ops in self._segments.ranges:
@@ -66,7 +70,7 @@ class Tiers:
                 self._compile(ops, bool(first["guard"] or first["lanes"] >= 31.9 * first["executed"]))
                 self.earlier_runs[ops.start], first["all_runs"] = 0, first["executed"]
                 for name in _CHANGED:
-                    table[name][ops.start : ops.stop] = self.ops[name][ops.start : ops.stop]
+                    first[name] = self.ops[name][ops.start]
 
 
 tiers_of = kernel_cache(Tiers)

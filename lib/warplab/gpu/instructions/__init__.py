@@ -13,6 +13,7 @@ from warplab.gpu.instructions import (  # noqa: F401
     matrix,
     memory,
     move,
+    quick_products,
     synchronize,
     video,
     warp,

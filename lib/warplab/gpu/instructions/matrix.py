@@ -37,7 +37,7 @@ _PRODUCTS = {
 _IN_A_REGISTER = {"f16": "f16x2", "bf16": "bf16x2", **dict.fromkeys(("s8", "u8", "e4m3", "e5m2"), "b32")}
 
 
-class _Product:
+class Product:
     """Where D = A B + C finds its elements."""
 
     def __init__(self, op: Opcode) -> None:
@@ -65,7 +65,7 @@ class _Product:
             )
 
 
-def _read_fragment(op: Operation, operand: int, type_: Type, registers: int) -> list[list[Lanes]]:
+def read_fragment(op: Operation, operand: int, type_: Type, registers: int) -> list[list[Lanes]]:
     if type_ in (F32, F64, S32):
         return [[value.to(S64) if type_ == S32 else value] for value in op.read_vector(operand, type_, registers)]
     words = op.read_vector(operand, U32, registers)
@@ -76,17 +76,17 @@ def _read_fragment(op: Operation, operand: int, type_: Type, registers: int) -> 
     return [[part.to(S32) for part in word.split(type_)] for word in words]
 
 
-def _write_product(op: Operation) -> None:
+def write_product(op: Operation) -> None:
     """Floats are summed in order with fused multiply-adds; PTX leaves the order and rounding open."""
-    product = _Product(op)
+    product = Product(op)
     if [op.take("sync"), op.take("aligned"), *op.modifiers[:2]] != ["sync", "aligned", "row", "col"]:
         raise op.unsupported()
     op.ignore("row", "col", "rn")
     saturates = product.d_type == S32 and op.take("satfinite")
     op.finish()
-    a = _read_fragment(op, 1, product.a_type, product.b_registers * product.row_groups)
-    b = _read_fragment(op, 2, product.b_type, product.b_registers)
-    c = _read_fragment(op, 3, product.c_type, product.row_groups * (1 if product.c_type.bits == 16 else 2))
+    a = read_fragment(op, 1, product.a_type, product.b_registers * product.row_groups)
+    b = read_fragment(op, 2, product.b_type, product.b_registers)
+    c = read_fragment(op, 3, product.c_type, product.row_groups * (1 if product.c_type.bits == 16 else 2))
     results = []
     for element, total in enumerate(value for register in c for value in register):
         if total.is_float:
@@ -103,7 +103,7 @@ def _write_product(op: Operation) -> None:
 
 
 def _unset_if_row_or_column_is(op: Operation) -> None:
-    product = _Product(op)
+    product = Product(op)
     a, b = ([[origin] * product.per_register for origin in op.origins(operand)] for operand in (1, 2))
     c, elements = op.origins(3), 2 * product.row_groups
     origins = [
@@ -122,7 +122,7 @@ def _products() -> Iterator[str]:
     for (a, kind), (b, other) in itertools.product(_PRODUCTS.items(), repeat=2):
         for shape, total, extra in itertools.product(*kind, ("", ".satfinite")) if kind == other else ():
             opcode = f"mma.sync.aligned.{shape}.row.col{extra}.{total}.{a}.{b}.{total}"
-            product, word = _Product(Opcode(opcode, 0)), _IN_A_REGISTER.get
+            product, word = Product(Opcode(opcode, 0)), _IN_A_REGISTER.get
             sums = product.row_groups * (1 if total == "f16" else 2)
             d, c = (vector(mark + word(total, total), sums) for mark in "><")
             left = vector(f"<{word(a, a)}", product.b_registers * product.row_groups)
@@ -131,11 +131,11 @@ def _products() -> Iterator[str]:
 
 @decoder("mma", forms=_products)
 def multiply_accumulate(encoder: Encoder, instruction: Instruction, opcode: Opcode) -> None:
-    _Product(opcode)
+    Product(opcode)
     if len(instruction.operands) != 4:
         raise opcode.bad_operands()
     _converge(encoder, instruction)
-    encoder.compute(instruction, _write_product, _unset_if_row_or_column_is, is_lanewise=False)
+    encoder.compute(instruction, write_product, _unset_if_row_or_column_is, is_lanewise=False)
 
 
 def _pick(op: Operation, choices: list[Lanes], choice: Callable[[int], int]) -> Lanes:

@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager
 from llvmlite import ir
 
 from warplab.gpu.codegen.handlers import QUICKER
-from warplab.gpu.codegen.lanes import I32, I64, Lanes, constant, splat
+from warplab.gpu.codegen.lanes import I32, I64, Lanes, constant, end_to_end, splat
 from warplab.gpu.codegen.operation import GROUP, Operation
 from warplab.gpu.core.layout import ALL_LANES, SET
 from warplab.gpu.instructions.memory import write_load, write_store
@@ -41,15 +41,6 @@ class _Access:
         return self.builder.if_then(self.builder.icmp_unsigned("!=", self.map, I64(0)))
 
 
-def _joined(parts: list[Lanes]) -> Lanes:
-    """End to end."""
-    while len(parts) > 1:
-        builder, order = parts[0].builder, constant(parts[0].builder, U32, range(2 * parts[0].value.type.count)).value
-        pairs = zip(parts[::2], parts[1::2], strict=True)
-        parts = [Lanes(builder, builder.shuffle_vector(a.value, b.value, order), a.type) for a, b in pairs]
-    return parts[0]
-
-
 def _load_widely(op: Operation) -> None:
     """A lane that does not run has the offset 0, which is inside the array too."""
     access, builder = _Access(op), op.builder
@@ -67,7 +58,7 @@ def _load_widely(op: Operation) -> None:
                     op.report(state.ne(access.all_set), shift=32)
 
     def gather(base: ir.Value) -> Lanes:
-        return _joined([access.load(base, access.offset(lane), access.count) for lane in range(GROUP)])
+        return end_to_end([access.load(base, access.offset(lane), access.count) for lane in range(GROUP)])
 
     with op.each_group(), builder.if_else(access.are_spaced(access.count * op.type.size)) as (in_a_row, otherwise):
         with in_a_row:
@@ -97,7 +88,7 @@ def _store_widely(op: Operation) -> None:
 
     def lane_by_lane() -> None:
         with op.each_lane():
-            changes = store(_joined([value.bits for value in op.read_vector(0, op.type)]))
+            changes = store(end_to_end([value.bits for value in op.read_vector(0, op.type)]))
             op.report(splat(builder, changes.as_mask(), U64, 1).ne(0))
 
     if access.count > 1:
