@@ -1,4 +1,4 @@
-"""Start-up, the cost of a tiny launch, growth with ten times the work, and how soon a launch can be stopped.
+"""Start-up, a timing loop, growth with ten times the work, and how soon a launch can be stopped.
 
 Each figure is taken in a process of its own. Usage: .venv/bin/python benchmarks/costs.py
 """
@@ -6,7 +6,6 @@ Each figure is taken in a process of its own. Usage: .venv/bin/python benchmarks
 import os
 import resource
 import signal
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -43,14 +42,22 @@ def first_kernel() -> None:
     _prepare(32)
 
 
-def tiny_launch() -> None:
-    kernel, x, out = _prepare(32)
-    times = []
-    for _ in range(500):
-        start = time.perf_counter()
-        kernel[1, 32](x, out)
-        times.append(time.perf_counter() - start)
-    print(statistics.median(times))
+def timing_loop() -> None:
+    from numba import cuda
+
+    import warplab
+    from workloads import WORKLOADS
+
+    warplab.use("t4")
+    workload = WORKLOADS["tiled GEMM"]
+    case = workload.case(workload.size)
+    arrays = list(map(cuda.to_device, case.arrays))
+    for launches in (1, 1, 1, 1000):
+        arrays[-1] = cuda.to_device(case.arrays[-1])
+        wall, cpu = time.perf_counter(), time.process_time()
+        for _ in range(launches):
+            workload.kernel[case.grid, case.block](*arrays)
+        print(time.perf_counter() - wall, time.process_time() - cpu)
 
 
 def growth(size: str, dtype: str, checks: str) -> None:
@@ -103,11 +110,14 @@ def _wall_seconds(*words: str, **environment: str) -> float:
 def main() -> None:
     peer = _wall_seconds("-c", _COMPILE_ONLY)
     print(f"Numba alone, importing and compiling one kernel: {peer:.1f} s")
-    with tempfile.TemporaryDirectory() as cache:
-        for when in ("with an empty cache", "in a new process"):
-            seconds = _wall_seconds(__file__, "first_kernel", XDG_CACHE_HOME=cache)
+    with tempfile.TemporaryDirectory() as cache, tempfile.TemporaryDirectory() as installed:
+        seconds = _wall_seconds("-m", "warplab.runtime.warming", XDG_CACHE_HOME=installed)
+        print(f"Compiling the engine, as ./run does when it installs: {seconds:.1f} s")
+        for when, folder in (("after that", installed), ("with an empty cache", cache), ("in a new process", cache)):
+            seconds = _wall_seconds(__file__, "first_kernel", XDG_CACHE_HOME=folder)
             print(f"First kernel {when}: {seconds:.1f} s, {seconds / peer:.1f}x Numba alone")
-    print(f"A repeated tiny launch: {1000 * _measure('tiny_launch')[0]:.2f} ms")
+    wall, cpu, walls, cpus = _measure("timing_loop")[-4:]
+    print(f"1,000 equal launches of a tiled GEMM, against one: {walls / wall:.1f}x, and {cpus / cpu:.1f}x the CPU time")
     print(f"From an interrupt to the end of the launch: {1000 * _measure('interrupt')[0]:.0f} ms")
     print(f"An endless loop in one warp is stopped after: {_measure('runaway')[0]:.1f} s")
     for dtype in ("float32", "uint8"):

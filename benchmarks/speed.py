@@ -21,8 +21,9 @@ import warplab
 from workloads import WORKLOADS, Case, Workload
 
 
-def median_seconds(run: Callable[[], object], repeats: int) -> float:
+def median_seconds(run: Callable[[], object], repeats: int, prepare: Callable[[], object] = object) -> float:
     def once() -> float:
+        prepare()
         start = time.perf_counter()
         run()
         return time.perf_counter() - start
@@ -36,7 +37,7 @@ def launch_seconds(workload: Workload, case: Case, repeats: int, warm_up: bool) 
     launch = partial(workload.kernel[case.grid, case.block], *arrays)
     if warm_up:
         launch()
-    seconds = median_seconds(launch, repeats)
+    seconds = median_seconds(launch, repeats, partial(arrays[0].copy_to_device, case.arrays[0]))  # or it is skipped
     numba.njit(workload.loop)(*case.arrays)
     np.testing.assert_allclose(arrays[-1].copy_to_host(), case.arrays[-1], rtol=1e-4)
     return seconds

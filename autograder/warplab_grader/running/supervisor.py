@@ -36,7 +36,7 @@ def _engine_cache() -> dict[str, bytes]:
     """A copy, so that a student's own launches need not compile the engine, and cannot spoil it for others."""
     if (cache := cache_directory()) is None:
         return {}
-    files = (path for path in cache.rglob("*") if path.is_file() and ".tmp" not in path.name)
+    files = cache.rglob("*.nb[ci]")  # Numba's. Handlers are many, and quick to compile
     return {str(Path(".cache/warplab", path.relative_to(cache.parent))): path.read_bytes() for path in files}
 
 

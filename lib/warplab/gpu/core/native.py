@@ -27,6 +27,7 @@ _Record = TypeVar("_Record", bound=Record)
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 CACHE_LINE = 64
+ENTRIES: list["Entry"] = []
 _INLINED = ("gpu/addresses.py", "gpu/core/*.py", "perf/requests.py", "perf/reuse.py")
 _I64 = ir.IntType(64)
 _OPTIONS = {"_nrt": False, "error_model": "numpy"}  # nothing here allocates or raises
@@ -75,6 +76,7 @@ class Entry:
 
     def __init__(self, function: Callable[..., int]) -> None:
         self._function = function
+        ENTRIES.append(self)
         kinds = (parameter.annotation for parameter in inspect.signature(function).parameters.values())
         self._parameters = tuple(types.int64 if kind is int else numba.from_dtype(kind.dtype) for kind in kinds)
 

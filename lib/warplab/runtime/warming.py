@@ -1,0 +1,10 @@
+"""Compiles the engine into the cache, so that a student's first kernel need not wait for that."""
+
+import importlib
+
+from warplab.gpu.core.native import ENTRIES
+
+if __name__ == "__main__":
+    importlib.import_module("warplab.runtime.launcher")
+    for entry in ENTRIES:
+        _ = entry.address
