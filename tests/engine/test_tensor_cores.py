@@ -7,6 +7,8 @@ import pytest
 import warplab
 from support import findings_of
 
+pytestmark = pytest.mark.usefixtures("every_way")
+
 GROUP, PLACE = np.divmod(np.arange(32)[:, None], 4)
 
 # For each shape: the row and column of a lane's i-th element of A, then of B.

@@ -3,6 +3,7 @@
 from warplab.gpu.core.layout import Event
 from warplab.gpu.core.native import address, count_lanes, entry, fill_bytes, first_lane, helper, longs_at, words_at
 from warplab.gpu.core.records import LaneLongs, LaneWords, Record
+from warplab.gpu.core.rows import words_above, words_equal
 
 SECTOR_BYTES, LINE_BYTES, BANKS = 32, 128, 32
 SCRATCH_BYTES = 8 * 32 + 4 * BANKS
@@ -92,27 +93,28 @@ def find_wavefronts(pattern: Pattern, event: Event, start: int, scratch: int) ->
     return 0
 
 
-_PLACES, _SHARERS = Pattern.offset_of("places"), Pattern.offset_of("sharers")
+@helper
+def first_at_each_place(event: Event) -> int:
+    """A mask of lanes."""
+    firsts = 0
+    for lane in range(32):
+        same = event.lanes & words_equal(address(event), event.offsets[lane])
+        firsts |= same & -same
+    return firsts
 
 
 @helper
 def find_places(pattern: Pattern, event: Event) -> None:
-    places, sharers = longs_at(address(pattern) + _PLACES), longs_at(address(pattern) + _SHARERS)
-    lanes, count = event.lanes + 0, 0
-    origin = event.offsets[first_lane(lanes)] + 0
-    while lanes:
-        place, position = event.offsets[first_lane(lanes)] - origin, count
-        lanes &= lanes - 1
-        while position and places[position - 1] > place:
-            position -= 1
-        if position and places[position - 1] == place:
-            sharers[position - 1] += 1
-            continue
-        for later in range(count, position, -1):
-            places[later], sharers[later] = places[later - 1], sharers[later - 1]
-        places[position], sharers[position] = place, 1
-        count += 1
-    pattern.place_count, pattern.line_phase = count, -1
+    """Sorts by counting the lesser ones, which takes no branch that scattered addresses could mislead."""
+    firsts = rest = first_at_each_place(event)
+    origin = event.offsets[first_lane(event.lanes)] + 0
+    while rest:
+        offset = event.offsets[first_lane(rest)] + 0
+        rest &= rest - 1
+        position = count_lanes(firsts & ~words_above(address(event), offset)) - 1
+        pattern.places[position] = offset - origin
+        pattern.sharers[position] = count_lanes(event.lanes & words_equal(address(event), offset))
+    pattern.place_count, pattern.line_phase = count_lanes(firsts), -1
 
 
 @helper

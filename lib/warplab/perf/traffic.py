@@ -17,6 +17,7 @@ from warplab.gpu.core.native import (
     address,
     address_of,
     call,
+    count_lanes,
     entry,
     first_lane,
     helper,
@@ -29,7 +30,7 @@ from warplab.gpu.core.rows import copy_words, words_not_shifted
 from warplab.gpu.execution import Burst, Execution
 from warplab.perf import requests, reuse
 from warplab.perf.assembly import Assembly
-from warplab.perf.requests import LINE_BYTES, SECTOR_BYTES, Pattern, find_places, find_sectors
+from warplab.perf.requests import LINE_BYTES, SECTOR_BYTES, Pattern, find_places, find_sectors, first_at_each_place
 from warplab.perf.reuse import GAPS, next_tick, note_reads, note_write, stamps_at
 
 _TAGS_PER_WAVEFRONT = 4  # cache lines that L1 looks up at once
@@ -130,12 +131,13 @@ def _count(events: int, count: int, state_address: int) -> int:
             copy_words(site.pattern, address(event))
             if region.space in (GLOBAL, SHARED):
                 call(state.find_wavefronts, pattern, event, start, state.scratch)
-            if region.space != SHARED or pattern.updates:
+            if region.space != SHARED:
                 find_places(pattern, event)
+            elif pattern.updates:
+                pattern.place_count = count_lanes(first_at_each_place(event))
         site.region = event.region
         if pattern.updates:
-            for shared_place in range(pattern.place_count):
-                totals.atomic_conflicts += pattern.sharers[shared_place] - 1
+            totals.atomic_conflicts += count_lanes(event.lanes) - pattern.place_count
         if region.space == SHARED:
             repeats = event.detail if event.kind == REQUESTS else 1
             totals.shared_requests += repeats

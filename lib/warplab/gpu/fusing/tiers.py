@@ -18,6 +18,7 @@ HOT = 30_000  # an op takes about as long to compile as this many runs of it sav
 _WARM_SOONER = 32  # a quicker handler is compiled once for all kernels, and kept on disk
 _FORESIGHT = 16  # how many times the work so far a launch may be trusted to do
 _SET_UP_OPS = 4  # what a segment costs to compile, beyond its ops
+_CALL_OPS = 2  # and to call
 _DONE = -1
 _CHANGED = ("fused", "fused_ops", "needs_all_lanes")
 
@@ -64,7 +65,7 @@ class Tiers:
         if expected.max() < HOT:
             return
         for ops in self._segments.ranges:
-            is_hot = expected[ops.start] * len(ops) >= HOT * (len(ops) + _SET_UP_OPS)
+            is_hot = expected[ops.start] * (len(ops) - _CALL_OPS) >= HOT * (len(ops) + _SET_UP_OPS)
             if is_hot and self._attempts.get(ops.start) != _DONE:
                 first = table[ops.start]
                 self._compile(ops, bool(first["guard"] or first["lanes"] >= 31.9 * first["executed"]))
