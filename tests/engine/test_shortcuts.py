@@ -83,6 +83,30 @@ def test_a_random_kernel(seed, tmp_path, every_way):
         findings_of(kernel[3, threads], x, x.reshape(16, 32), out, np.zeros(SIZE, np.int32), 90)
 
 
+MIXED = """
+extern "C" __global__ void k(int *x, int *out) {
+    __shared__ __align__(16) int tile[512];
+    int t = threadIdx.x, *place = PLACE;
+    for (int i = t; i < 512; i += blockDim.x) place[i] = x[i] + blockIdx.x;
+    BARRIER;
+    TYPE value = ((TYPE *)place)[(t + SHIFT) % 128];
+    ((TYPE *)(out + 512 * blockIdx.x))[t] = value;
+    ((TYPE *)place)[t] = value;
+}"""
+
+
+@pytest.mark.parametrize("type_", ["char", "short", "long long", "int4"])
+@pytest.mark.parametrize("place", ["tile", "out + 1024"])
+def test_memory_that_is_used_in_two_widths(place, type_, every_way):
+    x = np.arange(512, dtype=np.int32)
+    for barrier, shift in (("__syncthreads()", 0), ("__syncwarp()", 32)):
+        macros = {"PLACE": place, "BARRIER": barrier, "TYPE": type_, "SHIFT": shift}
+        kernel = warplab.cuda_c("".join(f"#define {name} {text}\n" for name, text in macros.items()) + MIXED)["k"]
+        for blocks in (1, 2):
+            findings = findings_of(kernel[blocks, 64], x, np.zeros(1536, np.int32))
+            assert bool(findings) == bool(shift or (blocks == 2 and place != "tile"))
+
+
 @cuda.jit
 def smooth(x, out, margin):
     i = cuda.grid(1)

@@ -69,7 +69,7 @@ def add(a, b, out):
 # A kernel works on device memory, so a program copies its inputs over, launches, and copies the
 # result back. The square brackets say how many threads to start: `kernel[blocks, threads_per_block]`.
 #
-# The first launch also compiles. On a new installation that takes about ten seconds, once.
+# The first launch also compiles. The very first on a computer, or on Colab, can take ten seconds.
 
 # %%
 a_device = cuda.to_device(a)  # host to device

@@ -56,6 +56,7 @@ class Scan(Record):
     thread_shift: int
     clock_shift: int
     block_shift: int
+    sums_up: int
 
 
 class Shadow(Record):
@@ -185,7 +186,7 @@ def _visit_lanes(scan: Scan, now: _Moment, shadow: Shadow, event: Event, op: Op,
     minds_atomics = shadow.atomic_flags and (not flags & STRONG or (shadow.atomic_flags | flags) & BLOCK_SCOPE)
     first_rival, last_rival = _READS if flags & WRITES else _ATOMICS, _ATOMICS + 1 if minds_atomics else _READS + 1
     use = _Use(flags, 8 * shadow.count + 8 * shadow.count // GROUP, first_rival, last_rival)
-    in_rows = lanes & words_in_rows(address(event), shift) if parts == 1 else 0
+    in_rows = lanes & words_in_rows(address(event), shift) if parts == 1 and scan.sums_up else 0
     while lanes:
         lane = first_lane(lanes)
         own, offset = stamp | lane << now.thread_shift, words_at(address(event))[lane] + 0

@@ -50,6 +50,7 @@ class RaceObserver(Observer):
         scan["shadows"], scan["conflicts"] = address_of(self._shadows), address_of(self._conflicts)
         scan["conflict_limit"], scan["thread_shift"] = _CONFLICTS_PER_SCAN, self._thread_shift
         scan["clock_shift"], scan["block_shift"] = self._clock_shift, self._block_shift
+        scan["sums_up"] = not execution.settings.is_plain
 
     def observe(self, burst: Burst) -> None:
         scan, events, outcome = self._scan, burst.events, race_scan.FULL
