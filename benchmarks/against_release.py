@@ -47,7 +47,8 @@ def main() -> None:
     if not sys.argv[1:]:
         sys.exit(__doc__)
     with tempfile.TemporaryDirectory() as folder:
-        subprocess.run(["tar", "-xC", folder], input=subprocess.check_output(["git", "archive", sys.argv[1]], cwd=ROOT))
+        archive = subprocess.check_output(["git", "archive", sys.argv[1]], cwd=ROOT)
+        subprocess.run(["tar", "-xC", folder], input=archive, check=True)
         with start(Path(folder)) as earlier, start(ROOT) as ours:
             for version in (earlier, ours):
                 seconds(version, "200 tiny launches, the same")  # loads the engine

@@ -21,8 +21,6 @@ from pathlib import Path
 import nbformat
 import psutil
 
-from warplab_grader.course.folder import Course
-
 ASSIGNMENT = "02_tiling-05_gemm"
 EXAMPLES = Path(__file__).parents[1] / "examples" / "sample_class"
 KINDS = {"tiled": 14, "naive": 3, "racy": 2, "off by one": 1}  # in every 20 students
@@ -67,9 +65,11 @@ def resident_bytes(pid: int) -> int:
 
 
 def grade(folder: Path, students: int, workers: int) -> Run:
-    Course.create(course := folder / "course").release(ASSIGNMENT)
+    warplab, course = [sys.executable, "-m", "warplab"], folder / "course"
+    for words in (["new", course], ["release", course, ASSIGNMENT]):
+        subprocess.run([*warplab, "course", *words], check=True, stdout=subprocess.DEVNULL)
     hand_in(course, folder / "inbox", students)
-    command = [sys.executable, "-m", "warplab", "grade", course, ASSIGNMENT, folder / "inbox", f"--workers={workers}"]
+    command = [*warplab, "grade", course, ASSIGNMENT, folder / "inbox", f"--workers={workers}"]
     run, peak, start = Run([], [], []), 0, time.perf_counter()
     with subprocess.Popen([*command, "--csv", folder / "marks.csv"], stdout=subprocess.PIPE, text=True) as grading:
 
