@@ -206,7 +206,7 @@ warplab.check(squared_distances)
 #
 # We multiply two matrices of 4,096 × 4,096. `with_blocks(rows, cols, depth)` makes a launcher like yours, with blocks
 # of those sizes. `gemm.LADDER[-1]` is our best Numba kernel, with its
-# [register tiles](../02_tiling/06_register_tiles.ipynb). This cell takes about half a minute.
+# [register tiles](../02_tiling/06_register_tiles.ipynb). This cell takes about 20 seconds.
 
 
 # %%
