@@ -1,6 +1,7 @@
 """Runs each launch the plain way too, and holds every shortcut to that, bit for bit."""
 
 import dataclasses
+import gc
 import os
 from unittest import mock
 
@@ -33,6 +34,14 @@ def _outcome(machine, report):
 def run_every_way(machine, launch, gpu=0, notes_touches=False):
     if machine.estimate:
         return _run(machine, launch, gpu)
+    gc.disable()  # or it could free an old array between two of the runs
+    try:
+        return _compare(machine, launch, gpu, notes_touches)
+    finally:
+        gc.enable()
+
+
+def _compare(machine, launch, gpu, notes_touches):
     program = load_program(launch.code.ptx, launch.code.entry)
     machine.variables_of(launch.module, gpu).load(program.variables, program.function_addresses)
     before, work_left = [(array, array.copy()) for array in _arrays(machine)], machine.allowance.total
