@@ -73,7 +73,10 @@ class Writer:
         return "\n    ".join([head, *lines]) + "\n"
 
 
-@pytest.mark.parametrize("seed", [*range(12), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(12, 200))])
+QUICK = [*range(12), 33]  # NVVM loses a label of the last one
+
+
+@pytest.mark.parametrize("seed", [pytest.param(n, marks=() if n in QUICK else pytest.mark.slow) for n in range(200)])
 def test_a_random_kernel(seed, tmp_path, every_way):
     writer, dtype = Writer(seed), TYPES[seed // 2 % len(TYPES)]
     kernel = cuda.jit(define(writer.kernel(dtype), tmp_path, "kernel"))

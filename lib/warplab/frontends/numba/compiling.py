@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import re
 import warnings
 import weakref
 from collections.abc import Iterator
@@ -29,6 +30,7 @@ from warplab.runtime.limits import resources_of
 from warplab.runtime.user_code import source_lines
 
 _compile_cuda = dispatcher.compile_cuda
+_BRANCH, _LABEL = re.compile(r"\bbra(?:\.uni)?\s+(\$L__BB\w+);"), re.compile(r"(\$L__BB\w+):")
 
 
 def _try_with_lines(function: Any, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
@@ -81,24 +83,33 @@ def _linked_ptx(item: Any, device: Device) -> str:
     return text if kind == "ptx" else nvrtc.compile_to_ptx(text, name, device.target, _include_options())[0]
 
 
-def _indexed_ptx(library: Any, modules: list[str], device: Device) -> list[str]:
+def _ptx_of(library: Any, modules: list[str], device: Device) -> list[str]:
     options = {**library._nvvm_options, "arch": f"compute_{device.target}"}
     groups = [[module] for module in modules] if "g" in options else [modules]
     return [nvvm.compile_ir(group, **options).decode().strip("\0") for group in groups]
 
 
+def _with_every_label(texts: list[str], library: Any, modules: list[str], device: Device) -> list[str]:
+    """With line information, NVVM now and then loses a label. Then the kernel runs without, as it would on a GPU."""
+    if all(set(_BRANCH.findall(text)) <= set(_LABEL.findall(text)) for text in texts):
+        return texts
+    # LLVM drops debug information of a version that it does not know.
+    return _ptx_of(library, [re.sub(r'(?<=Debug Info Version", i32 )\d+', "0", text) for text in modules], device)
+
+
 def _describe(library: Any, device: Device) -> Code:
-    own = library.get_asm_strs(cc=(*device.capability, ""))
+    own = _with_every_label(library.get_asm_strs(cc=(*device.capability, "")), library, library.llvm_strs, device)
     linked = sorted(_linked_ptx(item, device) for item in library._linking_files)
     texts = (*own, *linked)
     modules, sites = annotations.with_index_checks(library.llvm_strs)
+    indexed = _with_every_label(_ptx_of(library, modules, device), library, modules, device) if sites else []
     functions = link(texts).functions.values()
     return Code(
         name=library.name.rpartition(".")[2][:200],
         entry=library._entry_name,
         language="numba",
         ptx=texts,
-        indexed_ptx=(*_indexed_ptx(library, modules, device), *linked) if sites else (),
+        indexed_ptx=(*indexed, *linked) if sites else (),
         index_sites=tuple(sites),
         shared_arrays=annotations.shared_arrays(modules),
         sources=source_lines(
