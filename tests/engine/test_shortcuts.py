@@ -1,6 +1,8 @@
 """Seeded random kernels, most of them faulty, give the same results, findings and counters by every path."""
 
+import gc
 import random
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,6 +10,7 @@ from numba import cuda
 
 import warplab
 from support import define, findings_of
+from warplab.gpu.loading.kernel_cache import forget_kernels
 from warplab.runtime import launcher
 
 SIZE, TILE = 512, 128
@@ -115,6 +118,16 @@ def smooth(x, out, margin):
     i = cuda.grid(1)
     if margin <= i < x.size - margin:
         out[i] = x[i - 1] + x[i] + x[i + 1]
+
+
+def test_compiled_code_goes_with_its_kernel(every_way):
+    mappings = []
+    for _ in range(12):
+        findings_of(smooth[2, 64], np.ones(100), np.ones(100), 1)
+        forget_kernels()
+        gc.collect()
+        mappings.append(Path("/proc/self/maps").read_text().count("\n"))
+    assert mappings[-1] - mappings[1] < 50
 
 
 def test_the_oracle_notices_a_wrong_proof(every_way, monkeypatch):

@@ -29,6 +29,7 @@ class Handler:
 # Writers of handlers that give the very same results sooner, and take longer to compile. Hot ops get them.
 QUICKER: dict[Writer, Writer] = {}
 _handlers: dict[Recipe, Handler] = {}
+_library = machine_code.Library()
 
 
 def compile_handler(recipe: Recipe, line: int) -> Handler:
@@ -40,5 +41,5 @@ def compile_handler(recipe: Recipe, line: int) -> Handler:
             operation.close()
             stored = machine_code.compiled(operation.module), operation.slot_types
             machine_code.store(name, *stored)
-        _handlers[recipe] = Handler(machine_code.load(name, stored[0]), stored[1])
+        _handlers[recipe] = Handler(_library.load(name, stored[0]), stored[1])
     return _handlers[recipe]

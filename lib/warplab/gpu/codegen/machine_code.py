@@ -36,11 +36,6 @@ def _new_machine() -> Any:
 _machine = functools.cache(_new_machine)
 
 
-@functools.cache
-def _engine() -> Any:
-    return llvm.create_mcjit_compiler(llvm.parse_assembly(""), _new_machine())
-
-
 @global_compiler_lock
 def compiled(module: ir.Module) -> bytes:
     (parsed := llvm.parse_assembly(str(module))).verify()
@@ -48,12 +43,19 @@ def compiled(module: ir.Module) -> bytes:
     return _machine().emit_object(parsed)
 
 
-@global_compiler_lock
-def load(name: str, code: bytes) -> int:
-    """The address of the function with this name."""
-    _engine().add_object_file(llvm.ObjectFileRef.from_data(code))
-    _engine().finalize_object()
-    return _engine().get_function_address(name)
+class Library:
+    """Its code lasts as long as it does. Each function takes mappings of memory, and a process has only so many."""
+
+    @functools.cached_property
+    def _engine(self) -> Any:
+        return llvm.create_mcjit_compiler(llvm.parse_assembly(""), _new_machine())
+
+    @global_compiler_lock
+    def load(self, name: str, code: bytes) -> int:
+        """The address of the function with this name."""
+        self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+        self._engine.finalize_object()
+        return self._engine.get_function_address(name)
 
 
 @functools.cache

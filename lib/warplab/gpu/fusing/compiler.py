@@ -211,7 +211,7 @@ class SegmentWriter(Operation):
             return False
         return isinstance(self._mask, ir.Constant) and flow.constant(flow.sources[pc - 1][0]) == ALL_LANES
 
-    def compile(self) -> int:
+    def compile(self, library: machine_code.Library) -> int:
         """The function's address."""
         for pc in self._ops:
             if (way := fusibility(self._program, pc)) != CALLED:
@@ -226,4 +226,4 @@ class SegmentWriter(Operation):
         with entry.if_then(entry.icmp_unsigned("!=", entry.and_(differing, self._mask), I64(0)), likely=False):
             entry.ret(I64(0))
         entry.branch(self._start)
-        return machine_code.load(self._name, machine_code.compiled(self.module))
+        return library.load(self._name, machine_code.compiled(self.module))

@@ -7,6 +7,7 @@ import numpy as np
 
 from warplab.debugging import note
 from warplab.gpu.codegen.handlers import QUICKER, compile_handler
+from warplab.gpu.codegen.machine_code import Library
 from warplab.gpu.core import layout
 from warplab.gpu.core.shortcuts import access_quickly
 from warplab.gpu.fusing.compiler import SegmentWriter
@@ -34,6 +35,7 @@ class Tiers:
             )
         self.earlier_runs = np.zeros(program.ops.size, np.int64)  # of each op by the interpreter, since it was compiled
         self._has_quicker = np.array([bool(recipe and recipe.write in QUICKER) for recipe in program.recipes])
+        self._library = Library()
         self._attempts: dict[int, int] = {}
 
     @functools.cached_property
@@ -47,7 +49,7 @@ class Tiers:
         speculates = attempt == 1 or (bool(first["needs_all_lanes"]) and not needs_all_lanes)
         if attempt > 1 and not speculates:
             needs_all_lanes, self._attempts[ops.start] = False, _DONE
-        first["fused"] = SegmentWriter(self._segments, ops, needs_all_lanes, speculates).compile()
+        first["fused"] = SegmentWriter(self._segments, ops, needs_all_lanes, speculates).compile(self._library)
         first["fused_ops"], first["needs_all_lanes"] = len(ops), needs_all_lanes
         lanes, milliseconds = "whole warps" if needs_all_lanes else "any lanes", 1000 * (time.perf_counter() - start)
         name = self._program.kernel.name[:40]
