@@ -15,6 +15,9 @@ app = typer.Typer(
 )
 app.command()(lab.lab)
 app.command(context_settings={"allow_interspersed_args": False, "ignore_unknown_options": True})(run.run)
+app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True, "help_option_names": []})(
+    run.nvcc
+)
 app.command()(check.check)
 app.command()(check.exercises)
 app.add_typer(course.app, name="course")

@@ -7,6 +7,17 @@ _ABILITIES = (
     *("CAN_MAP_HOST_MEMORY", "COOPERATIVE_LAUNCH", "CONCURRENT_KERNELS", "GPU_OVERLAP", "UNIFIED_ADDRESSING"),
     *("MANAGED_MEMORY", "CONCURRENT_MANAGED_ACCESS"),
 )
+# From "Technical Specifications per Compute Capability", in NVIDIA's programming guide.
+TEXTURE_LIMITS = {
+    "1D": (131072,),
+    "1D_LAYERED": (32768, 2048),
+    "2D": (131072, 65536),
+    "2D_LAYERED": (32768, 32768, 2048),
+    "3D": (16384, 16384, 16384),
+    "CUBEMAP": (32768,),
+    "CUBEMAP_LAYERED": (32768, 2046),
+}
+TEXTURE_ALIGNMENT, PITCH_ALIGNMENT = 512, 32
 
 
 def attributes_of(device: Device, gpu: int = 0) -> dict[str, int]:

@@ -1,8 +1,9 @@
 """The calls that front ends make. They keep CUDA's rules on handles and the current GPU, and become commands."""
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from warplab.driver import commands
 from warplab.driver.backend import Backend
 from warplab.driver.commands import MAX_SITE_WIDTH, Location, Site, Stream
 from warplab.driver.errors import DriverError
+from warplab.driver.words import words_at
 from warplab.findings.finding import Finding
 from warplab.gpu.core.native import sparse_zeros
 from warplab.gpu.devices import MAX_GPUS, Device
@@ -27,9 +29,30 @@ class _PerThread(threading.local):
         self.streams: dict[int, int] = {}  # its own default stream on each GPU
 
 
-def calling_site() -> Site:
+def _python_site() -> Site:
     step = calling_step("")
-    return Site(step.line, step.source[:MAX_SITE_WIDTH])
+    return Site(step.line, step.source[:MAX_SITE_WIDTH], step.file)
+
+
+_site_finder = ContextVar("site_finder", default=_python_site)
+
+
+def calling_site() -> Site:
+    return _site_finder.get()()
+
+
+@contextmanager
+def called_from(find_site: Callable[[], Site]) -> Iterator[None]:
+    """For calls that are made on behalf of a program that is not Python."""
+    token = _site_finder.set(find_site)
+    try:
+        yield
+    finally:
+        _site_finder.reset(token)
+
+
+def _on_gpu(gpu: int) -> str:
+    return words_at(calling_site())["on_gpu"].format(gpu)
 
 
 @contextmanager
@@ -92,13 +115,26 @@ class Driver:
     def can_access_peer(self, gpu: int, peer: int) -> bool:
         return self.require_gpu(gpu) != self.require_gpu(peer)
 
+    def has_peer_access(self, peer: int) -> bool:
+        return (self.gpu, peer) in self._peers
+
     def enable_peer_access(self, peer: int) -> None:
         if not self.can_access_peer(self.gpu, peer):
             raise DriverError("CUDA_ERROR_INVALID_DEVICE", f"GPU {peer} is the current one, so it is no peer.")
-        if (self.gpu, peer) in self._peers:
+        if self.has_peer_access(peer):
             raise DriverError("CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED", f"GPU {self.gpu} can reach GPU {peer} already.")
         self._peers.add((self.gpu, peer))
         self._submit(commands.EnablePeerAccess, self._stream(0), peer)
+
+    def disable_peer_access(self, peer: int) -> None:
+        if not self.has_peer_access(self.require_gpu(peer)):
+            raise DriverError("CUDA_ERROR_PEER_ACCESS_NOT_ENABLED", f"GPU {self.gpu} has no access to GPU {peer}.")
+        self._peers.remove((self.gpu, peer))
+        self._submit(commands.DisablePeerAccess, self._stream(0), peer)
+
+    def forget_peers(self) -> None:
+        for peer in [peer for gpu, peer in self._peers if gpu == self.gpu]:
+            self.disable_peer_access(peer)
 
     def synchronize(self) -> None:
         self._submit(commands.Synchronize, self._stream(0), "gpu")
@@ -120,8 +156,8 @@ class Driver:
         self.backend.pin(memory := sparse_zeros(size, np.uint8), owns_its_pages=True)
         return memory
 
-    def pin(self, memory: np.ndarray) -> None:
-        self.backend.pin(memory, owns_its_pages=False)
+    def pin(self, memory: np.ndarray, owns_its_pages: bool = False) -> None:
+        self.backend.pin(memory, owns_its_pages)
 
     def unpin(self, memory: np.ndarray) -> None:
         self.backend.unpin(memory)
@@ -136,6 +172,9 @@ class Driver:
 
     def fill(self, target: int, byte: int, size: int, stream: int = 0) -> None:
         self._submit(commands.Fill, self._stream(stream), target, byte % 256, size)
+
+    def operate(self, stream: int, *fields: Any) -> None:
+        self._submit(commands.Operate, self._stream(stream), *fields)
 
     # Modules
 
@@ -152,7 +191,7 @@ class Driver:
             raise DriverError(
                 "CUDA_ERROR_INVALID_HANDLE",
                 f"{launch.code.name} is launched on GPU {self.gpu}, in a stream of GPU {queue.gpu}.\n"
-                f"Try: launch it inside `with cuda.gpus[{queue.gpu}]:`, or in a stream of GPU {self.gpu}.",
+                f"Try: launch it {_on_gpu(queue.gpu)}, or in a stream of GPU {self.gpu}.",
             )
         self.backend.submit(commands.Run(launch, findings, stream=queue, site=calling_site()))
 
@@ -189,7 +228,7 @@ class Driver:
             raise DriverError(
                 "CUDA_ERROR_INVALID_HANDLE",
                 f"An event of GPU {home} cannot be recorded in a stream of GPU {queue.gpu}, though any may wait for it."
-                f"\nTry: make the event inside `with cuda.gpus[{queue.gpu}]:`.",
+                f"\nTry: make the event {_on_gpu(queue.gpu)}.",
             )
         self._recorded.add(event)
         self._submit(commands.RecordEvent, queue, event)

@@ -1,6 +1,6 @@
 """All that a program can put in a stream, or wait for, as plain data."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Annotated, Literal
 
 import numpy as np
@@ -28,9 +28,10 @@ class Site(Plain, frozen=True):
 
     line: Size | None = None
     source: Annotated[str, Meta(max_length=MAX_SITE_WIDTH)] = ""
+    file: Annotated[str, Meta(max_length=4096)] = ""
 
     def step(self, action: str) -> Step:
-        return Step(self.line, action, self.source)
+        return Step(self.line, action, self.source, self.file)
 
 
 class Command(Plain, frozen=True, kw_only=True, tag=True):
@@ -56,6 +57,16 @@ class Run(Command, frozen=True):
     findings: Sequence[Finding] = ()  # the front end's own. If one is an error, the kernel is not run
 
 
+class Operate(Command, frozen=True):
+    """A library's work, such as cuBLAS's. NumPy computes it, on the bytes of each (address, size)."""
+
+    name: str
+    seconds: float
+    reads: Sequence[tuple[int, int]]
+    updates: tuple[int, int]
+    compute: Callable[..., None]  # given those that it reads, and then those that it updates
+
+
 class RecordEvent(Command, frozen=True):
     event: Size
 
@@ -76,4 +87,8 @@ class Synchronize(Command, frozen=True):
 class EnablePeerAccess(Command, frozen=True):
     """From now on, kernels on the stream's GPU may use the peer's memory."""
 
+    peer: Ordinal
+
+
+class DisablePeerAccess(Command, frozen=True):
     peer: Ordinal

@@ -17,6 +17,7 @@ from warplab.gpu.loading.dataflow import dataflow_of
 from warplab.ptx_reader.syntax import Number, Vector
 
 _COMPARISON = re.compile(r"\b(?:if|elif|while)\b.*(?<![<>-])[<>](?![<>])")
+_PAGE = 2**21  # a GPU maps memory in pieces of this size, so it may not notice a smaller overrun
 _WRAPPED = 2**24  # elements. No slip of an edge or a stride goes this far below an array
 
 
@@ -89,6 +90,8 @@ class AddressObserver(Observer):
                 f"The address {address % 2**64:#x} belongs to no array in that kind of memory. "
                 "The array may be empty or freed, or the index wildly wrong.",
                 "check where this pointer or index comes from.",
+                stray_address=address,
+                cuda_error="cudaErrorIllegalAddress",
             )
         element = scene.element(event["region"], offset, pc)
         if not 0 <= offset <= int(region["size"] - op["width"]):
@@ -98,7 +101,9 @@ class AddressObserver(Observer):
             size = "0" if offset < 0 else "this array's size, with <"
             diagnosis = cause or (f"The array's shape is {element.shape}.", _guard_remedy(scene, pc, size))
             title = f"Out of bounds on {element} {where}"
-            return Finding("out_of_bounds", title, steps, *diagnosis, is_deeper=bool(cause))
+            faults = not -_PAGE <= offset < int(region["size"]) + _PAGE
+            error = "cudaErrorIllegalAddress" * faults
+            return Finding("out_of_bounds", title, steps, *diagnosis, is_deeper=bool(cause), cuda_error=error)
         if op["flags"] & WRITES and region["space"] in (addresses.CONST, addresses.PARAM):
             explanation, remedy = "A kernel can only read this memory.", "pass a device array as an argument."
             return Finding("out_of_bounds", f"Write to {element} {where}", steps, explanation, remedy)
@@ -109,6 +114,7 @@ class AddressObserver(Observer):
             f"An access of {op['width']} bytes needs an address that is a multiple of {op['width']}; "
             f"this one is {address % int(op['width'])} past.",
             scene.words["align"],
+            cuda_error="cudaErrorMisalignedAddress",
         )
 
 

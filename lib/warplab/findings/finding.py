@@ -2,8 +2,11 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from pathlib import PurePath
 from typing import Any
 
+CELL_FILE = "warplab_cell.cu"  # the name under which C++ is compiled that came as text
+_C_SUFFIXES = (".cu", ".cuh", ".c", ".cc", ".cpp", ".cxx", ".h", ".hh", ".hpp", ".hxx", ".inl")
 _MESSAGES_SHOWN = 3
 
 
@@ -14,6 +17,17 @@ class Step:
     line: int | None
     action: str
     source: str
+    file: str = ""
+
+    @property
+    def is_in_c_file(self) -> bool:
+        return self.file.endswith(_C_SUFFIXES)
+
+    @property
+    def place(self) -> str:
+        name = PurePath(self.file).name
+        is_named = self.is_in_c_file and name != CELL_FILE
+        return "" if not self.line else f"{name}:{self.line}" if is_named else f"line {self.line}"
 
 
 @dataclass
@@ -26,6 +40,8 @@ class Finding:
     count: int = 1
     is_advice: bool = False  # it can be meant, so it raises nothing and fails no answer
     is_deeper: bool = False  # it names the cause of what others of its kind only notice
+    stray_address: int | None = None  # of an access that is so far from any array that a GPU would fault
+    cuda_error: str = ""  # what CUDA's runtime returns from then on, if this kills the context
 
     @property
     def severity(self) -> str:
@@ -37,7 +53,7 @@ class Finding:
 
     @property
     def message(self) -> str:
-        places = [f"line {step.line}" if step.line else "" for step in self.steps]
+        places = [step.place for step in self.steps]
         place_width = max(map(len, places), default=0)
         action_width = max((len(step.action) for step in self.steps), default=0)
         rows = [
@@ -48,7 +64,9 @@ class Finding:
         return "\n".join([self.title, *dict.fromkeys(rows), self.explanation + more, f"Try: {self.remedy}"])
 
     def as_json(self) -> dict[str, Any]:
-        return {"kind": self.kind, "severity": self.severity, "lines": self.lines, "message": self.message}
+        file = next((step.file for step in self.steps if step.line and step.file), "")
+        lines = sorted({step.line for step in self.steps if step.line is not None and step.file in (file, "")})
+        return {"kind": self.kind, "severity": self.severity, "file": file, "lines": lines, "message": self.message}
 
 
 def digest(findings: Iterable[Finding]) -> list[str]:

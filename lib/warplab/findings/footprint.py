@@ -9,7 +9,7 @@ import numpy as np
 from warplab.findings.finding import Step
 from warplab.findings.observer import lanes_of
 from warplab.findings.scene import Scene
-from warplab.gpu.addresses import FIRST_LARGE_REGION, OFFSET_BITS, PC_BITS
+from warplab.gpu.addresses import OFFSET_BITS, PC_BITS
 from warplab.gpu.core.layout import ACCESS, BLOCK_SCOPE, STRONG
 from warplab.gpu.execution import Burst
 
@@ -79,14 +79,16 @@ class Touch:
 class Footprint:
     """Each range is kept as a region, an op and an offset in one number, so that one sort serves all."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_watched: np.ndarray) -> None:
+        """A flag for each region."""
+        self._is_watched = is_watched
         self._scene: Scene | None = None
         self._parts: list[tuple[np.ndarray, np.ndarray]] = []
         self._room = _LOOSE_RANGES
 
     def observe(self, scene: Scene, burst: Burst) -> None:
         events, self._scene = burst.events, scene
-        events = events[(events["kind"] == ACCESS) & (events["region"] >= FIRST_LARGE_REGION)]
+        events = events[(events["kind"] == ACCESS) & self._is_watched.take(events["region"], mode="clip")]
         if not events.size:
             return
         sites = (events["region"].astype(np.uint64) << PC_BITS | events["pc"].astype(np.uint64)) << OFFSET_BITS

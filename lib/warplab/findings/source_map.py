@@ -9,6 +9,11 @@ MAX_SOURCE_WIDTH = 100
 _LOOK_BACK = 64
 
 
+def step_at(code: Code, place: SourceLine, action: str) -> Step:
+    file, line = place
+    return Step(line, action, code.sources.get(file, {}).get(line, "").strip()[:MAX_SOURCE_WIDTH], file)
+
+
 class SourceMap:
     def __init__(self, code: Code, program: Program) -> None:
         self.code, self._instructions = code, program.instructions
@@ -21,11 +26,11 @@ class SourceMap:
 
     def own_line(self, pc: int) -> tuple[int, str] | None:
         place = self.own_place(pc)
-        return place and (place[1], self.code.sources[place[0]][place[1]].strip()[:MAX_SOURCE_WIDTH])
+        return place and (place[1], step_at(self.code, place, "").source)
 
     def line(self, pc: int) -> tuple[int | None, str]:
-        nearby = (self.own_line(earlier) for earlier in range(int(pc), max(0, int(pc) - _LOOK_BACK), -1))
-        return next(filter(None, nearby), (None, ""))
+        step = self.step(pc, "")
+        return step.line, step.source
 
     def parting_lines(self, one: int, other: int) -> tuple[int, int]:
         """Their lines in the innermost function that leads to both. For an op in a callee, that is the call's."""
@@ -37,5 +42,7 @@ class SourceMap:
         return next(((a, b) for a, b in zip(*calls, strict=False) if a != b), own)
 
     def step(self, pc: int, action: str) -> Step:
-        line, source = self.line(pc)
-        return Step(line, action, source)
+        nearby = (self.own_place(earlier) for earlier in range(int(pc), max(0, int(pc) - _LOOK_BACK), -1))
+        return (
+            step_at(self.code, place, action) if (place := next(filter(None, nearby), None)) else Step(None, action, "")
+        )

@@ -1,6 +1,7 @@
 """Launches that could not finish."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from warplab.findings.endless import endless_loop
 from warplab.findings.finding import Finding, Step
@@ -8,12 +9,14 @@ from warplab.findings.observer import Observer
 from warplab.gpu.execution import Burst, Stop
 
 _MAX_WAITING_PLACES = 4
+_CUDA_ERRORS = {"assert": "cudaErrorAssert", "trap": "cudaErrorLaunchFailure", "stack": "cudaErrorIllegalAddress"}
+_HANGS = "cudaErrorLaunchTimeout"  # as on a GPU that has a watchdog
 
 
 class StopObserver(Observer):
     def observe(self, burst: Burst) -> None:
         if stop := self.scene.execution.stop:
-            self.add(stop, 1, lambda: self._describe(stop))
+            self.add(stop, 1, lambda: replace(self._describe(stop), cuda_error=_CUDA_ERRORS.get(stop.reason, _HANGS)))
 
     def _waiting_places(self) -> Iterator[Step]:
         seen = set[int]()

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from warplab.findings.finding import Finding, Step
+from warplab.findings.finding import Finding
 from warplab.findings.observer import Observer
-from warplab.findings.source_map import MAX_SOURCE_WIDTH
+from warplab.findings.source_map import step_at
 from warplab.gpu.execution import Burst
 
 
@@ -16,8 +16,8 @@ class UnfilledObserver(Observer):
         code = self.scene.code
         for places in code.unfilled_loads:
             steps = (
-                Step(line, action, code.sources.get(file, {}).get(line, "")[:MAX_SOURCE_WIDTH])
-                for (file, line), action in zip(places, ("loads under a mask", "combines all of it"), strict=True)
+                step_at(code, place, action)
+                for place, action in zip(places, ("loads under a mask", "combines all of it"), strict=True)
             )
             yield Finding(
                 "unfilled_load",

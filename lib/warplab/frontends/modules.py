@@ -11,7 +11,7 @@ from warplab.driver.backend import Backend
 from warplab.driver.calls import Driver
 from warplab.driver.current import current_target, driver_in_use, real_gpu_in_use
 from warplab.driver.real.gpu import RealGpu
-from warplab.findings.finding import Finding
+from warplab.findings.finding import CELL_FILE, Finding
 from warplab.frontends import c_variables, nvrtc
 from warplab.frontends.arguments import geometry_of, module_numbers, wrong_argument
 from warplab.frontends.c_parameters import Misfit, Parameter, parameters_of
@@ -24,8 +24,6 @@ from warplab.gpu.loading.program import NEWEST_TARGET, link, link_to_run
 from warplab.perf.resources import run_assembler
 from warplab.ptx_reader.names import demangle
 from warplab.ptx_reader.parser import kernel_signatures
-
-_C_FILE = "warplab_cell.cu"
 
 
 class Kernel:
@@ -109,7 +107,7 @@ class Module:
 
     def _compile(self, target: int, expression: str = "") -> tuple[str, str]:
         if self._is_c:
-            return nvrtc.compile_to_ptx(self._source, _C_FILE, target, expression=expression)
+            return nvrtc.compile_to_ptx(self._source, CELL_FILE, target, expression=expression)
         run_assembler(self._source, target)
         return self._source, ""
 
@@ -138,7 +136,7 @@ class Module:
         if not self._is_c:
             return {PTX_SOURCE: lines}
         instructions = (item for function in link((text,)).functions.values() for item in function.instructions())
-        return {file: lines for item in instructions for file, _ in item.origin if file.endswith(_C_FILE)}
+        return {file: lines for item in instructions for file, _ in item.origin if file.endswith(CELL_FILE)}
 
     def _loaded_in(self, driver: Driver) -> int:
         """Its number."""

@@ -9,11 +9,7 @@ from cuda import pathfinder
 from cuda.bindings import nvrtc
 
 from warplab.gpu.devices import architecture
-from warplab.runtime.errors import Explained
-
-
-class CompileError(Explained):
-    pass
+from warplab.runtime.errors import CompileError
 
 
 def _checked(result: Sequence[Any]) -> Any:

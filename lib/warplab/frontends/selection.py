@@ -13,6 +13,7 @@ from warplab.driver.real.calls import CannotRun
 from warplab.driver.real.card import has_real_gpu, real_gpu_count
 from warplab.driver.real.gpu import real_gpu
 from warplab.driver.virtual.machine import VirtualMachine
+from warplab.driver.virtual.page_guard import PageGuard
 from warplab.frontends.numba import session
 from warplab.frontends.watching import watched
 from warplab.gpu.devices import DEVICES, MAX_GPUS, Device, device_named
@@ -37,7 +38,7 @@ class _Choice:
     @functools.cached_property
     def machine(self) -> VirtualMachine:
         atexit.register(self.print_the_hosts_races)
-        return VirtualMachine(DEVICES["t4"], guards_pages=True)
+        return VirtualMachine(DEVICES["t4"], guard=PageGuard)
 
     @functools.cached_property
     def driver(self) -> Driver:

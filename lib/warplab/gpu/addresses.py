@@ -6,13 +6,13 @@ says which array it came from. The high bits of an address are its row in the ta
     1 << 32   shared memory: one 16 MiB window per variable
     2 << 32   the thread's stack
     3 << 32   the kernel's parameters
-    1 << 40   allocations and module variables: one 1 TiB window each
+    1 << 36   allocations and module variables: one 64 GiB window each
 """
 
 GENERIC, GLOBAL, SHARED, LOCAL, CONST, PARAM = range(6)
 SPACES = {"global": GLOBAL, "shared": SHARED, "local": LOCAL, "const": CONST, "param": PARAM}
 
-SMALL_SHIFT, LARGE_SHIFT = 24, 40
+SMALL_SHIFT, LARGE_SHIFT = 24, 36
 SMALL_MIDDLE, LARGE_MIDDLE = 1 << SMALL_SHIFT - 1, 1 << LARGE_SHIFT - 1
 
 # What cvta adds to turn an address of each space into a generic one.
@@ -24,6 +24,10 @@ PARAM_REGION = GENERIC_BASE[PARAM] >> SMALL_SHIFT
 WORKSPACE_REGION = PARAM_REGION + 1  # the counter behind a grid barrier in CUDA C++
 FIRST_LARGE_REGION = WORKSPACE_REGION + 1
 MAX_SHARED_VARIABLES = STACK_REGION - FIRST_SHARED_REGION
+
+# Linux puts a program's heap, libraries and stacks here. No array is, so that a host pointer never passes for one.
+# Below, a C++ program can map managed memory at the address that kernels use.
+HOST_ADDRESSES = range(5 << 44, 1 << 48)
 
 # The origin of an unset value packs an instruction, a region and an offset into 64 bits.
 PC_BITS, REGION_BITS, OFFSET_BITS = 17, 15, 32

@@ -65,6 +65,10 @@ class Memory:
     def maps_host(self) -> bool:
         return self._used[None] > 0
 
+    @property
+    def mapped_regions(self) -> list[int]:
+        return [region for region, item in self.allocations.items() if item.gpu is None] if self.maps_host else []
+
     def free_bytes(self, gpu: int) -> int:
         return min(self.capacity - self._used[gpu], self._limit - self.used)
 
@@ -95,6 +99,8 @@ class Memory:
             region = self._freed.popleft()
         elif self._regions_used < addresses.MAX_REGIONS:
             region, self._regions_used = self._regions_used, self._regions_used + 1
+            if self._regions_used == addresses.region_of(addresses.HOST_ADDRESSES.start):
+                self._regions_used = addresses.region_of(addresses.HOST_ADDRESSES.stop)
         else:
             raise OutOfMemory(f"The virtual GPU holds at most {len(self.allocations):,} arrays at once.")
         start = addresses.middle_of(region) + (address_of(data) % 256 if gpu is None else 0)

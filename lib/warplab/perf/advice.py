@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from warplab.findings.finding import Finding, Step
-from warplab.findings.source_map import MAX_SOURCE_WIDTH, SourceMap
+from warplab.findings.source_map import SourceMap, step_at
 from warplab.perf import what_if
 from warplab.perf.analysis import Analysis
 from warplab.perf.model import Timing, format_seconds
@@ -81,7 +81,7 @@ def _moves_float64_data(analysis: Analysis) -> bool:
 def _float64(analysis: Analysis) -> Iterator[_Suspicion]:
     device, blame = analysis.device, analysis.columns["float64_instructions"]
     if blame.any() and not _moves_float64_data(analysis):
-        sources, origins = analysis.code.sources, analysis.code.float64_origins[:_ORIGINS_SHOWN]
+        origins = analysis.code.float64_origins[:_ORIGINS_SHOWN]
         cures = ". Also ".join(dict.fromkeys(_WIDENINGS[kind][1] for _, kind in origins))
         yield _Suspicion(
             "float64",
@@ -94,10 +94,7 @@ def _float64(analysis: Analysis) -> Iterator[_Suspicion]:
             if origins
             else _FLOAT32.get(analysis.code.language, _FLOAT32["cuda_c"]),
             what_if.float32_only(analysis),
-            steps=tuple(
-                Step(line, _WIDENINGS[kind][0], sources.get(file, {}).get(line, "")[:MAX_SOURCE_WIDTH])
-                for (file, line), kind in origins
-            ),
+            steps=tuple(step_at(analysis.code, place, _WIDENINGS[kind][0]) for place, kind in origins),
         )
 
 

@@ -81,7 +81,7 @@ def _read_header(tokens: Tokens, module: Module, files: dict[str, str]) -> None:
             raise UnsupportedPtx("addresses that are not 64 bits wide", line)
     elif tokens.accept(".file"):
         number = read_integer(tokens)
-        files[str(number)] = _unquote(tokens.take("string"))
+        files[str(number)] = unquote(tokens.take("string"))
         if tokens.accept(","):
             _read_integers(tokens)
     elif tokens.accept(".pragma"):
@@ -92,7 +92,7 @@ def _read_header(tokens: Tokens, module: Module, files: dict[str, str]) -> None:
         raise tokens.unexpected("a function, a variable or a directive")
 
 
-def _unquote(string: str) -> str:
+def unquote(string: str) -> str:
     """Compilers write the bytes of a non-ASCII path as octal escapes."""
     raw = re.sub(rb"\\([0-3][0-7]{2}|.)", _unescape, string[1:-1].encode(errors="replace"))
     return codecs.decode(raw, "utf-8", "replace")

@@ -25,6 +25,10 @@ class Unfinished(Explained, NotImplementedError):
         return f"Replace `raise NotImplementedError()` in {self.args[0]} with your code."
 
 
+class CompileError(Explained):
+    """Of CUDA C++."""
+
+
 class KernelError(Explained):
     """A kernel ran, and made a mistake."""
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from warplab.findings.observer import Observer
 from warplab.findings.races import RaceObserver
 from warplab.findings.read_only import read_only_regions
 from warplab.findings.scene import Scene
+from warplab.gpu.addresses import FIRST_LARGE_REGION
 from warplab.gpu.devices import Device
 from warplab.gpu.execution import DEFAULT_BUDGET, Burst, Execution, Settings, late_values
 from warplab.gpu.launch import Launch, Pointer
@@ -160,21 +161,26 @@ class Launcher:
             finally:
                 self._abandoned.set()
 
-    def _report(self, scene: Scene, findings: list[Finding], tally: Tally, estimated: bool = False) -> LaunchReport:
+    def _report(self, scene: Scene, findings: list[Finding], tally: Tally, **more: Any) -> LaunchReport:
         launch, resources = self._launch, resources_of(self._launch.code, self._device)
         analysis = Analysis(launch, self._device, resources, self._occupancy, assemble(self._program), tally)
         printed = "".join(scene.execution.printed)
-        return LaunchReport(
-            launch.code.name, launch.geometry, collect.root_causes(findings), analysis, printed, estimated
-        )
+        return LaunchReport(launch.code.name, launch.geometry, collect.root_causes(findings), analysis, printed, **more)
 
     def _settings(self, checks: bool) -> Settings:
         resident_blocks = self._occupancy.blocks_per_sm * self._device.sm_count
         return Settings(resident_blocks, self._allowance.per_thread, tracks_unset=checks, is_plain=is_plain())
 
+    def _footprint(self, execution: Execution, notes_touches: bool) -> Footprint | None:
+        """Touches of the host's memory are always noted."""
+        is_watched = np.zeros(execution.regions.size, bool)
+        is_watched[slice(FIRST_LARGE_REGION, None) if notes_touches else self._memory.mapped_regions] = True
+        return Footprint(is_watched) if is_watched.any() else None
+
     def run(self, checks: bool, notes_touches: bool = False) -> Outcome:
-        settings, footprint = self._settings(checks), Footprint() if notes_touches else None
+        settings = self._settings(checks)
         scene, findings = self._start(self._program, settings), list[Finding]()
+        footprint = self._footprint(scene.execution, notes_touches)
         traffic = TrafficCounter(scene.execution, assemble(self._program))
 
         def count(burst: Burst) -> None:
@@ -187,8 +193,7 @@ class Launcher:
         with working(f"Running {self._launch.code.name}", by_the_clock=False), rehearsal:
             findings += self._watch(scene, collect.CHECKS if checks else collect.ALWAYS, count)
         self._allowance.total -= scene.execution.work_done
-        report = self._report(scene, findings, tally_of(traffic))
-        report.touches.extend(footprint.touches() if footprint else ())
+        report = self._report(scene, findings, tally_of(traffic), touches=footprint.touches() if footprint else [])
         return Outcome(report, scene.execution.regions["is_written"].nonzero()[0].tolist(), scene.execution.work_done)
 
     def estimate(self) -> LaunchReport:
@@ -209,4 +214,4 @@ class Launcher:
 
         with working(f"Estimating {self._launch.code.name}"):
             tally, sampled = sample(run_part, self._settings(checks=False), self._allowance.sample)
-        return self._report(scenes[0], findings, tally, sampled)
+        return self._report(scenes[0], findings, tally, estimated=sampled)

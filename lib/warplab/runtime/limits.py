@@ -8,6 +8,7 @@ from warplab.gpu.launch import Code, Geometry
 from warplab.gpu.loading.program import Program
 from warplab.perf.occupancy import Occupancy, max_threads_per_block, occupancy_of
 from warplab.perf.resources import Resources, run_assembler
+from warplab.ptx_reader.names import plain_name
 from warplab.runtime.errors import Explained
 
 _INVALID = "CUDA_ERROR_INVALID_VALUE"
@@ -24,7 +25,9 @@ class LaunchError(Explained, CUDAError):
 
 
 def resources_of(code: Code, device: Device) -> Resources:
-    return run_assembler(code.ptx[0], device.target, code.max_registers).resources.get(code.entry, Resources())
+    entry = plain_name(code.entry)
+    text = next((text for text in code.ptx[1:] if f".entry {entry}(" in text), code.ptx[0])
+    return run_assembler(text, device.target, code.max_registers).resources.get(entry, Resources())
 
 
 def check_geometry(name: str, geometry: Geometry) -> None:
@@ -43,7 +46,7 @@ def check_geometry(name: str, geometry: Geometry) -> None:
             raise LaunchError(
                 _INVALID,
                 f"{name} was launched with {geometry.threads:,} threads per block, and the limit is "
-                f"{devices.MAX_THREADS_PER_BLOCK:,}. Use more blocks of fewer threads: kernel[blocks, threads].",
+                f"{devices.MAX_THREADS_PER_BLOCK:,}. Use more blocks of fewer threads. The grid comes first.",
             )
         for axis, size, limit in zip("xyz", shape, limits, strict=True):
             if size > limit:

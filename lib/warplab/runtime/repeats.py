@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from warplab.debugging import is_plain, note
+from warplab.gpu.addresses import region_of
 from warplab.gpu.launch import Launch
 from warplab.gpu.memory import Memory
 from warplab.runtime.launcher import Allowance, Outcome
@@ -49,7 +50,7 @@ class Repeats:
     def run(self, launch: Launch, conditions: object, allowance: Allowance, run: Callable[[], Outcome]) -> LaunchReport:
         """`conditions` is all else that its report depends on."""
         memory = self._memory
-        if memory.maps_host or is_plain():  # the host can change what is mapped at any time
+        if is_plain():
             return run().report
         past = self._past_of(launch, (launch.code, allowance.per_thread, conditions))
         if past.report and past.version == memory.version and past.work <= allowance.total:
@@ -63,6 +64,8 @@ class Repeats:
         copies = [array.copy() for array in arrays] if is_watched else []
         past.runs, past.report = past.runs + 1, None
         report, written, past.work = run()
+        # The host can change what is mapped at any time.
+        is_watched &= {region_of(start) for start, _ in report.touches}.isdisjoint(memory.mapped_regions)
         if is_watched and written == past.written and all(map(np.array_equal, arrays, copies)):
             past.report, past.version, memory.version = report, version, version
         past.written = written

@@ -74,4 +74,5 @@ def calling_step(action: str) -> Step:
         frame = frame.f_back
     if frame is None:
         return Step(None, action, "")
-    return Step(frame.f_lineno, action, source_line(frame.f_code.co_filename, frame.f_lineno))
+    file = frame.f_code.co_filename
+    return Step(frame.f_lineno, action, source_line(file, frame.f_lineno), file)

@@ -13,9 +13,10 @@ from warplab.driver.backend import handles
 from warplab.driver.commands import Location, Site, Stream
 from warplab.driver.virtual.engines import copy_cost, fill_cost, kernel_cost
 from warplab.driver.virtual.order import Moment, Order, Work
+from warplab.driver.virtual.page_guard import MakeGuard
 from warplab.driver.virtual.watching import Watcher
 from warplab.findings.finding import Finding
-from warplab.findings.footprint import Ranges
+from warplab.findings.footprint import Ranges, Touch
 from warplab.gpu.devices import Device
 from warplab.gpu.launch import Code, Launch, Pointer
 from warplab.gpu.loading.program import function_addresses, link
@@ -42,8 +43,8 @@ def _raise_races(races: list[Finding]) -> None:
 
 
 class VirtualMachine:
-    def __init__(self, device: Device, count: int = 1, checks: bool = True, guards_pages: bool = False) -> None:
-        """With `guards_pages`, it notices the host's own use of pinned memory."""
+    def __init__(self, device: Device, count: int = 1, checks: bool = True, guard: MakeGuard | None = None) -> None:
+        """With a `guard`, it notices the host's own use of pinned memory."""
         self.device, self.count, self.checks = device, count, checks
         self.listener: Callable[[LaunchReport], None] = raise_errors
         self.race_listener: Callable[[list[Finding]], None] = _raise_races  # for those that no launch completes
@@ -51,7 +52,7 @@ class VirtualMachine:
         self.allowance = Allowance()
         self.estimate = False  # long launches run a sample of their blocks, so results are not computed
         self.memory, self._order = Memory(device.memory_bytes), Order()
-        self._watcher = Watcher(self.memory, self._order, guards_pages)
+        self._watcher = Watcher(self.memory, self._order, guard)
         self._repeats = Repeats(self.memory)
         self._variables: dict[int, dict[int, Variables]] = {}  # by module and GPU
         self._holds_gaps = self._has_non_blocking_streams = False
@@ -171,6 +172,8 @@ class VirtualMachine:
                     self._copy(command)
                 case commands.Fill():
                     self._fill(command)
+                case commands.Operate():
+                    self._operate(command)
                 case commands.RecordEvent(event):
                     order.record(event, stream)
                 case commands.WaitForEvent(event):
@@ -183,6 +186,8 @@ class VirtualMachine:
                     )
                 case commands.EnablePeerAccess(peer):
                     self._watcher.peers.add((stream.gpu, peer))
+                case commands.DisablePeerAccess(peer):
+                    self._watcher.peers.discard((stream.gpu, peer))
 
     # Work
 
@@ -231,9 +236,21 @@ class VirtualMachine:
         if self._is_watching:
             self._report_races(self._watcher.races_of_transfer(work, fill.size, fill.target))
 
+    def _operate(self, operation: commands.Operate) -> None:
+        arrays = [self.memory.read(*span) for span in (*operation.reads, operation.updates)]
+        if not self.estimate:
+            operation.compute(*arrays)
+            self.memory.write(*operation.updates, arrays[-1])
+        cost = kernel_cost(self.device, operation.stream.gpu, operation.seconds, {})
+        work = self._kept(self._order.add(operation.stream, operation.site, cost, operation.name))
+        touches = [(start, Touch("reads", Ranges.of(0, size), "a device array")) for start, size in operation.reads]
+        touches.append((operation.updates[0], Touch("updates", Ranges.of(0, operation.updates[1]), "a device array")))
+        if self._is_watching:
+            self._report_races(self._watcher.races_of(work, touches))
+
     def _needs_touches(self, stream: Stream) -> bool:
         """Most programs have one GPU and its default stream, where nothing can race."""
-        may_race = stream.handle or self._has_non_blocking_streams or (self._watcher.pinned and self.memory.maps_host)
+        may_race = stream.handle or self._has_non_blocking_streams
         return not self.estimate and (self.count > 1 or (self.checks and bool(may_race)))
 
     def _launch(self, run: commands.Run) -> None:

@@ -1,9 +1,11 @@
 """Puts in words what goes wrong between streams, between GPUs, and between a GPU and the host."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 from warplab.driver.commands import Site
 from warplab.driver.virtual.accesses import Access
+from warplab.driver.words import words_at
 from warplab.findings.finding import Finding, Step
 from warplab.findings.footprint import Touch
 
@@ -11,21 +13,23 @@ _MOST_RACES = 20
 
 
 def _line(site: Site, otherwise: str) -> str:
-    return f"line {site.line}" if site.line else otherwise
+    return site.step("").place or otherwise
 
 
 def _steps(access: Access, who: str) -> Iterator[Step]:
     work, touch = access.work, access.touch
     if touch.step:
         yield work.site.step(f"{who} launches {work.name}")
-        yield Step(touch.step.line, f"  which {touch.verb} it", touch.step.source)
+        yield replace(touch.step, action=f"  which {touch.verb} it")
+    elif work.name:
+        yield work.site.step(f"{who} runs {work.name}, which {touch.verb} it")
     else:
         copies = "copies into it" if touch.writes else "copies from it"
         yield work.site.step(f"{who} {'fills it' if work.cost.kind == 'fill' else copies}")
 
 
 def _between_streams(earlier: Access, later: Access, shared: int) -> Finding:
-    first, second = earlier.work, later.work
+    first, second, words = earlier.work, later.work, words_at(later.work.site)
     if first.stream.gpu == second.stream.gpu:
         kind, names = "streams", ["one stream", "another stream"]
         if not (first.stream.handle and second.stream.handle):
@@ -45,8 +49,8 @@ def _between_streams(earlier: Access, later: Access, shared: int) -> Finding:
         (*_steps(earlier, names[0]), *_steps(later, names[1])),
         f"They share {shared:,} bytes, and nothing makes the second wait for the first, so either may come first."
         + rounds,
-        f"after {_line(first.site, 'the first')}, record an event in its stream: `done.record(first)`. Before "
-        f"{_line(second.site, 'the second')}, make the other stream wait for it: `done.wait(second)`. {other_cure}",
+        f"after {_line(first.site, 'the first')}, record an event in its stream: {words['record']}. Before "
+        f"{_line(second.site, 'the second')}, make the other stream wait for it: {words['wait']}. {other_cure}",
     )
 
 
@@ -62,10 +66,10 @@ def between_streams(races: Iterable[tuple[Access, Access, int]]) -> list[Finding
 def with_the_host(earlier: Access, site: Site) -> Finding:
     """With no line, the host is the caller of a function that has returned."""
     work, verb = earlier.work, "uses" if earlier.touch.writes else "changes"
-    wait = "`cuda.synchronize()`" + f" inside `with cuda.gpus[{work.stream.gpu}]:`" * bool(work.stream.gpu)
-    wait += ", or `synchronize()` on that very stream. Waiting for another stream will not do" * bool(
-        work.stream.handle
-    )
+    words = words_at(work.site)
+    wait = words["synchronize"] + f" {words['on_gpu'].format(work.stream.gpu)}" * bool(work.stream.gpu)
+    if work.stream.handle:
+        wait += f", or {words['synchronize_stream']} on that very stream. Waiting for another stream will not do"
     return Finding(
         "race",
         f"Race between the host and the GPU on {earlier.touch.array}",
@@ -80,7 +84,7 @@ def on_another_gpu(kernel: str, site: Site, touch: Touch, gpu: int, home: int) -
     return Finding(
         "wrong_argument",
         f"{kernel} runs on GPU {gpu}, and its {touch.array} is on GPU {home}",
-        (site.step("launches"), Step(touch.step.line, touch.verb, touch.step.source)),
+        (site.step("launches"), replace(touch.step, action=touch.verb)),
         "A kernel reaches only its own GPU's memory, unless peer access has been enabled.",
-        f"launch it inside `with cuda.gpus[{home}]:`, or copy the data to an array on GPU {gpu} first.",
+        f"launch it {words_at(site)['on_gpu'].format(home)}, or copy the data to an array on GPU {gpu} first.",
     )

@@ -14,7 +14,7 @@ from warplab.gpu.core.native import address_of
 
 PAGE = mmap.PAGESIZE
 OPEN, READ_ONLY, CLOSED = range(3)
-_RIGHTS = (mmap.PROT_READ | mmap.PROT_WRITE, mmap.PROT_READ, 0)
+RIGHTS = (mmap.PROT_READ | mmap.PROT_WRITE, mmap.PROT_READ, 0)
 _SA_SIGINFO, _SA_NODEFER = 4, 0x40000000
 _FAULT_ADDRESS, _FLAGS = 2, 22  # in words, within siginfo_t and x86-64's ucontext_t
 # With its trap flag, an x86 lets a single instruction through. Elsewhere a page stays open after a harmless touch.
@@ -87,7 +87,7 @@ class PageGuard:
         first, last = (start // PAGE, -(-end // PAGE)) if owns_its_pages else (-(-start // PAGE), end // PAGE)
         self._start, self._first, self._on_touch = start, first, on_touch
         self._size, self.wanted = memory.nbytes, np.zeros(max(0, last - first), np.uint8)
-        self._levels, self._steps = self.wanted.copy(), 0
+        self.levels, self._steps = self.wanted.copy(), 0
 
     def want(self, starts: np.ndarray, ends: np.ndarray, level: int, even_in_part: bool) -> None:
         """For the pages of these byte ranges, from the next `arm` on."""
@@ -98,9 +98,9 @@ class PageGuard:
             pages = self.wanted[max(0, first) : max(0, last)]
             np.maximum(pages, level, out=pages)
 
-    def _set(self, first: int, last: int, level: int) -> None:
-        self._levels[first:last] = level
-        _libc.mprotect((self._first + first) * PAGE, (last - first) * PAGE, _RIGHTS[level])
+    def set(self, first: int, last: int, level: int) -> None:
+        self.levels[first:last] = level
+        _libc.mprotect((self._first + first) * PAGE, (last - first) * PAGE, RIGHTS[level])
 
     def arm(self) -> None:
         if self.wanted.any():
@@ -112,10 +112,10 @@ class PageGuard:
             self.open()
 
     def protect(self) -> None:
-        if self._steps <= _MOST_STEPS and not np.array_equal(self.wanted, self._levels):
+        if self._steps <= _MOST_STEPS and not np.array_equal(self.wanted, self.levels):
             edges = [0, *(np.flatnonzero(np.diff(self.wanted)) + 1).tolist(), self.wanted.size]
             for first, last in itertools.pairwise(edges):
-                self._set(first, last, self.wanted[first])
+                self.set(first, last, self.wanted[first])
 
     def takes_a_step(self) -> bool:
         self._steps += 1
@@ -123,15 +123,18 @@ class PageGuard:
 
     def open(self) -> None:
         if self in _armed:
-            self._set(0, self._levels.size, OPEN)
+            self.set(0, self.levels.size, OPEN)
             _armed.discard(self)
 
     def let_through(self, address: int) -> bool:
         page = address // PAGE - self._first
-        if not 0 <= page < self._levels.size:
+        if not 0 <= page < self.levels.size:
             return False
-        if level := int(self._levels[page]):
-            self._set(page, page + 1, level - 1)
+        if level := int(self.levels[page]):
+            self.set(page, page + 1, level - 1)
             if not self._on_touch(address - self._start, level == READ_ONLY):
                 self.open()
         return True
+
+
+MakeGuard = Callable[[np.ndarray, bool, Callable[[int, bool], bool]], PageGuard]

@@ -11,7 +11,7 @@ from warplab.driver.calls import calling_site
 from warplab.driver.commands import Site
 from warplab.driver.virtual import mistakes
 from warplab.driver.virtual.accesses import Access, AccessLog
-from warplab.driver.virtual.page_guard import CLOSED, OPEN, READ_ONLY, PageGuard
+from warplab.driver.virtual.page_guard import CLOSED, OPEN, READ_ONLY, MakeGuard, PageGuard
 from warplab.findings.finding import Finding
 from warplab.findings.footprint import Ranges
 from warplab.gpu.core.native import address_of
@@ -29,8 +29,8 @@ class Pinned:
 
 
 class PinnedMemory:
-    def __init__(self, log: AccessLog, guards_pages: bool) -> None:
-        self._log, self._guards_pages = log, guards_pages
+    def __init__(self, log: AccessLog, guard: MakeGuard | None) -> None:
+        self._log, self._guard = log, guard
         self._blocks: list[Pinned] = []
         self._busy: set[Pinned] = set()
         self._races: list[tuple[Pinned, Finding]] = []
@@ -40,8 +40,8 @@ class PinnedMemory:
 
     def pin(self, memory: np.ndarray, owns_its_pages: bool) -> None:
         self._blocks.append(block := Pinned(memory, address_of(memory)))
-        if self._guards_pages:
-            block.guard = PageGuard(memory, owns_its_pages, functools.partial(self._touched, block))
+        if self._guard:
+            block.guard = self._guard(memory, owns_its_pages, functools.partial(self._touched, block))
 
     def unpin(self, memory: np.ndarray) -> None:
         """CUDA waits for the GPU before it lets go, so this races with nothing."""

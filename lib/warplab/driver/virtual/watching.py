@@ -10,6 +10,7 @@ from warplab.driver.commands import Location, Run
 from warplab.driver.virtual import mistakes
 from warplab.driver.virtual.accesses import Access, AccessLog
 from warplab.driver.virtual.order import Moment, Order, Work
+from warplab.driver.virtual.page_guard import MakeGuard
 from warplab.driver.virtual.pinned import PinnedMemory
 from warplab.findings.finding import Finding
 from warplab.findings.footprint import Ranges, Touch
@@ -17,10 +18,10 @@ from warplab.gpu.memory import Memory
 
 
 class Watcher:
-    def __init__(self, memory: Memory, order: Order, guards_pages: bool) -> None:
+    def __init__(self, memory: Memory, order: Order, guard: MakeGuard | None) -> None:
         self._memory, self._order = memory, order
         self.log = AccessLog()
-        self.pinned = PinnedMemory(self.log, guards_pages)
+        self.pinned = PinnedMemory(self.log, guard)
         self.peers: set[tuple[int, int]] = set()  # each GPU with one whose memory its kernels may use
 
     def _access(self, origin: Location, touch: Touch, work: Work) -> Access | None:

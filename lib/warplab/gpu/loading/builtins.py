@@ -1,5 +1,7 @@
 """The functions that the CUDA driver would link in, written in PTX."""
 
+HEAP_BYTES = 2**23  # for malloc in a kernel, unless the host asks for another size
+
 BUILTINS = """
 .visible .func (.param .b32 printed) vprintf(.param .b64 format, .param .b64 arguments) {
     .reg .b64 %format, %arguments;

@@ -1,0 +1,22 @@
+"""What the host's calls are called in each language."""
+
+from warplab.driver.commands import Site
+
+_PYTHON = {
+    "record": "`done.record(first)`",
+    "wait": "`done.wait(second)`",
+    "synchronize": "`cuda.synchronize()`",
+    "synchronize_stream": "`synchronize()`",
+    "on_gpu": "inside `with cuda.gpus[{}]:`",
+}
+_C = {
+    "record": "`cudaEventRecord(done, first)`",
+    "wait": "`cudaStreamWaitEvent(second, done)`",
+    "synchronize": "`cudaDeviceSynchronize()`",
+    "synchronize_stream": "`cudaStreamSynchronize`",
+    "on_gpu": "after `cudaSetDevice({})`",
+}
+
+
+def words_at(site: Site) -> dict[str, str]:
+    return _C if site.step("").is_in_c_file else _PYTHON

@@ -1,0 +1,202 @@
+"""Launches, and what a program can ask of a kernel."""
+
+import bisect
+from typing import Any
+
+from warplab.driver.calls import called_from
+from warplab.frontends.cudart import mistakes
+from warplab.frontends.cudart.calls.memory import device_address
+from warplab.frontends.cudart.graph import Action
+from warplab.frontends.cudart.link import Verb
+from warplab.frontends.cudart.modules import Kernel, Parameter
+from warplab.frontends.cudart.runtime import Runtime
+from warplab.frontends.cudart.table import CudaError, NotThere, as_cuda_errors, call, require
+from warplab.frontends.cudart.values import Name, Ref, Structure
+from warplab.gpu.launch import ArrayInfo, Geometry, Launch, Pointer
+from warplab.gpu.loading.program import Program, link, load_program
+from warplab.perf.occupancy import max_threads_per_block, occupancy_of
+from warplab.runtime.limits import LaunchError, admit, check_geometry, resources_of
+
+_STATUSES = {
+    "CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES": "cudaErrorLaunchOutOfResources",
+    "CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE": "cudaErrorCooperativeLaunchTooLarge",
+}
+_ADVICE = ("Ignore", "AccessPolicyWindow", "SynchronizationPolicy", "Priority", "PreferredSharedMemoryCarveout")
+_DYNAMIC_SHARED, _CARVEOUT = (
+    f"cudaFuncAttribute{name}" for name in ("MaxDynamicSharedMemorySize", "PreferredSharedMemoryCarveout")
+)
+
+
+def _program(kernel: Kernel) -> Program:
+    return load_program(kernel.code.ptx, kernel.code.entry)
+
+
+def _argument(runtime: Runtime, parameter: Parameter, data: bytes) -> bytes | Pointer:
+    address = int.from_bytes(data, "little")
+    if len(data) != 8 or not (found := runtime.allocations.near(address)):
+        return data
+    if found.kind == "registered":
+        return Pointer(device_address(runtime, found, address))
+    length = max(0, found.start + found.size - address) // parameter.itemsize
+    return Pointer(address, ArrayInfo(parameter.name, (length,), (parameter.itemsize,), parameter.itemsize))
+
+
+def _admit(runtime: Runtime, kernel: Kernel, geometry: Geometry) -> None:
+    try:
+        check_geometry(kernel.name, geometry)
+    except LaunchError as error:
+        raise CudaError("cudaErrorInvalidConfiguration", error.args[1]) from None
+    program, device = _program(kernel), runtime.driver.device
+    if (asked := geometry.dynamic_shared_bytes) > (limit := kernel.dynamic_shared_limit(program.static_shared_bytes)):
+        more = f" cudaFuncSetAttribute, with {_DYNAMIC_SHARED}, allows more." * (asked <= device.shared_per_block)
+        raise CudaError(
+            "cudaErrorInvalidValue", f"It asks for {asked:,} bytes of shared memory, and may have {limit:,}.{more}"
+        )
+    try:
+        admit(kernel.code, program, geometry, device)
+    except LaunchError as error:
+        raise CudaError(_STATUSES.get(error.args[0], "cudaErrorInvalidValue"), error.args[1]) from None
+
+
+def launching(
+    runtime: Runtime,
+    function: int,
+    grid: Structure,
+    block: Structure,
+    pointers: Ref,
+    shared: int,
+    is_cooperative: bool = False,
+) -> Action:
+    kernel, geometry = (
+        runtime.kernels[function],
+        Geometry((grid.x, grid.y, grid.z), (block.x, block.y, block.z), shared),
+    )
+    _admit(runtime, kernel, geometry)
+    places = zip(kernel.parameters, pointers.all(len(kernel.parameters)), strict=True)
+    arguments = tuple(_argument(runtime, item, runtime.host.read(at, item.size).tobytes()) for item, at in places)
+    is_refused = _program(kernel).cooperative and not is_cooperative
+
+    def launch(stream: int) -> None:
+        findings = [mistakes.not_cooperative(kernel.name, runtime.site)] if is_refused else []
+        runtime.flush_printed()
+        runtime.running = kernel
+        with runtime.host.mirrored():
+            runtime.driver.launch(Launch(kernel.code, kernel.module.number, geometry, arguments), stream, findings)
+
+    return launch
+
+
+@call("cudaLaunchKernel cudaLaunchCooperativeKernel")
+def launch_kernel(
+    runtime: Runtime, function: Ref, grid: Structure, block: Structure, pointers: Ref, shared: int, stream: Ref
+) -> None:
+    is_cooperative = "Cooperative" in runtime.message.name
+    runtime.enqueue(stream, "Kernel", launching(runtime, function, grid, block, pointers, shared, is_cooperative))
+
+
+@call("cudaLaunchKernelExC")
+def launch_as_configured(runtime: Runtime, configuration: Ref, function: Ref, pointers: Ref) -> None:
+    given, is_cooperative = configuration.get(), False
+    for attribute in given.attrs.all(given.numAttrs):
+        if (name := attribute.id.removeprefix("cudaLaunchAttribute")) == "Cooperative":
+            is_cooperative = bool(attribute.val.cooperative)
+        elif name not in _ADVICE:
+            raise NotThere(f"the attribute {attribute.id}")
+    shape = given.gridDim, given.blockDim
+    runtime.enqueue(
+        given.stream, "Kernel", launching(runtime, function, *shape, pointers, given.dynamicSmemBytes, is_cooperative)
+    )
+
+
+@call("__cudaPushCallConfiguration", needs_context=False)
+def push_configuration(runtime: Runtime, *configuration: Any) -> None:
+    runtime.thread.configurations.append((runtime.site, *configuration))
+
+
+@call("__cudaPopCallConfiguration", needs_context=False)
+def pop_configuration(runtime: Runtime, *results: Ref) -> None:
+    thread = runtime.thread
+    require(
+        thread.configurations, "A kernel was called without <<<blocks, threads>>>.", "cudaErrorMissingConfiguration"
+    )
+    thread.launch_site, *configuration = thread.configurations.pop()
+    for result, value in zip(results, configuration, strict=True):
+        result.set(value)
+
+
+@call("__cudaLaunchKernel")
+def launch_with_brackets(runtime: Runtime, function: Ref, *rest: Any) -> None:
+    """Nothing returns its error, so it is a mistake unless the program asks."""
+    site = runtime.thread.launch_site
+    try:
+        with called_from(lambda: site), as_cuda_errors():
+            launch_kernel(runtime, function, *rest)
+    except CudaError as error:
+        runtime.thread.unchecked.append((runtime.kernels[function].name, site, error))
+        raise CudaError(error.status) from None
+
+
+def _most_threads(runtime: Runtime, kernel: Kernel) -> int:
+    most = max_threads_per_block(resources_of(kernel.code, runtime.driver.device).registers)
+    return min(most, _program(kernel).kernel.max_threads or most)
+
+
+@call("cudaFuncGetAttributes")
+def get_attributes(runtime: Runtime, result: Ref, function: Ref) -> None:
+    device, program = runtime.driver.device, _program(kernel := runtime.kernels[function])
+    result.set(
+        {
+            "sharedSizeBytes": program.static_shared_bytes,
+            "constSizeBytes": sum(item.size for item in program.variables if item.space == "const"),
+            "localSizeBytes": sum(item.size for item in program.kernel.variables if item.space == "local"),
+            "maxThreadsPerBlock": _most_threads(runtime, kernel),
+            "numRegs": resources_of(kernel.code, device).registers,
+            "ptxVersion": link(kernel.code.ptx).target,
+            "binaryVersion": device.target,
+            "maxDynamicSharedSizeBytes": kernel.dynamic_shared_limit(program.static_shared_bytes),
+            "preferredShmemCarveout": kernel.attributes.get(_CARVEOUT, -1),
+        }
+    )
+
+
+@call("cudaFuncSetAttribute")
+def set_attribute(runtime: Runtime, function: Ref, attribute: Name, value: int) -> None:
+    kernel, device = runtime.kernels[function], runtime.driver.device
+    if attribute not in (_DYNAMIC_SHARED, _CARVEOUT):
+        raise NotThere(f"the attribute {attribute}")
+    most = 100 if attribute == _CARVEOUT else device.shared_per_block - _program(kernel).static_shared_bytes
+    require(-1 <= value <= most, f"On the {device.title} it can be at most {most:,}, not {value:,}.")
+    kernel.attributes[attribute] = value
+
+
+@call("cudaFuncSetCacheConfig cudaFuncSetSharedMemConfig")
+def advise_kernel(runtime: Runtime, function: Ref, _: Name) -> None:
+    """The model gives shared memory as much as the launch needs, and the cache the rest."""
+    runtime.kernels[function]
+
+
+@call("cudaFuncGetName")
+def get_name(runtime: Runtime, result: Ref, function: Ref) -> None:
+    result.set(runtime.link.give_text(Verb.KEEP, runtime.kernels[function].symbol))
+
+
+def _blocks_per_sm(runtime: Runtime, kernel: Kernel, threads: int, shared: int) -> int:
+    device, static = runtime.driver.device, _program(kernel).static_shared_bytes
+    require(threads > 0, "A block needs threads.")
+    if threads > _most_threads(runtime, kernel) or shared > kernel.dynamic_shared_limit(static):
+        return 0
+    return occupancy_of(device, threads, resources_of(kernel.code, device).registers, static + shared).blocks_per_sm
+
+
+@call("cudaOccupancyMaxActiveBlocksPerMultiprocessor cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags")
+def count_blocks(runtime: Runtime, result: Ref, function: Ref, threads: int, shared: int, _: int = 0) -> None:
+    result.set(_blocks_per_sm(runtime, runtime.kernels[function], threads, shared))
+
+
+@call("cudaOccupancyAvailableDynamicSMemPerBlock")
+def count_spare_shared_memory(runtime: Runtime, result: Ref, function: Ref, blocks: int, threads: int) -> None:
+    def is_too_much(shared: int) -> bool:
+        return _blocks_per_sm(runtime, runtime.kernels[function], threads, shared) < blocks
+
+    require(not is_too_much(0), f"An SM has no room for {blocks} such blocks.")
+    result.set(bisect.bisect(range(runtime.driver.device.shared_per_sm + 1), False, key=is_too_much) - 1)

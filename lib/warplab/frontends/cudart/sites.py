@@ -1,0 +1,67 @@
+"""From the return addresses on a program's stack to the line of the user's that it is at."""
+
+import functools
+import re
+import struct
+import subprocess
+from collections.abc import Iterator
+from pathlib import Path
+
+from warplab.driver.commands import MAX_SITE_WIDTH, Site
+from warplab.frontends.cudart.link import Link
+
+_SYSTEM = ("/usr/include/", "/usr/lib/", "/usr/local/cuda", "/lib/", "/lib64/")
+_NVIDIAS = re.compile(r"/warplab/(?:toolkit-\w+|nvcc-[\d.]+|frontends/nvcc)/")
+_PLACE = re.compile(r"(.*):(\d+)(?: \(discriminator \d+\))?")
+
+
+def own_lines(file: str) -> dict[int, str]:
+    """Empty unless the file is the user's, and is still there."""
+    if file.startswith(_SYSTEM) or _NVIDIAS.search(file) or not Path(file).is_file():
+        return {}
+    return dict(enumerate(Path(file).read_text("utf-8-sig", "replace").split("\n"), 1))
+
+
+class Sites:
+    def __init__(self, link: Link, program: Path) -> None:
+        self._link, self._program = link, program
+        self._readers: dict[str, subprocess.Popen[str]] = {}
+        self._at = functools.cache(self._find)
+        self.own_lines = functools.cache(own_lines)
+
+    def _places(self, file: str, address: int) -> Iterator[tuple[str, int]]:
+        """Innermost first, where calls were inlined."""
+        if file not in self._readers:
+            self._readers[file] = subprocess.Popen(
+                ["addr2line", "--addresses", "--inlines", f"--exe={file}"],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.DEVNULL,
+                text=True,
+                errors="surrogateescape",
+            )
+        reader = self._readers[file]
+        assert reader.stdin and reader.stdout
+        print(f"{address:x}\n0", file=reader.stdin, flush=True)  # the second marks the end of the first's answer
+        while (line := reader.stdout.readline()) and not re.fullmatch("0x0+\n", line):
+            if place := _PLACE.fullmatch(line.strip()):
+                yield place[1], int(place[2])
+        reader.stdout.readline()
+
+    def _find(self, instruction: int) -> Site | None:
+        file, address = self._link.locate(instruction)
+        if file and not (Path(file).is_file() and not file.startswith(_SYSTEM) and not _NVIDIAS.search(file)):
+            return None
+        for source, line in list(self._places(file or str(self._program), address)):
+            if line in (lines := self.own_lines(source)):
+                return Site(line, lines[line].strip()[:MAX_SITE_WIDTH], source)
+        return None
+
+    def of(self, frames: bytes, interrupted: int = 0) -> Site:
+        """A return address is past its call. That of an instruction that a signal has `interrupted` is not."""
+        addresses = (address - (address != interrupted) for (address,) in struct.iter_unpack("Q", frames) if address)
+        return next(filter(None, map(self._at, addresses)), Site())
+
+    def close(self) -> None:
+        for reader in self._readers.values():
+            reader.communicate()

@@ -1,0 +1,1 @@
+"""NVIDIA's nvcc, in a toolkit whose CUDA runtime is warplab's."""
