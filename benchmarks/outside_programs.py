@@ -67,7 +67,9 @@ def run(name: str, folder: Path, command: list[str], limit: float, enough: str =
         child.wait()
     text, results = log.read_text(errors="replace"), json.loads(report.read_text())
     findings = [*results["findings"], *(item for launch in results["launches"] for item in launch["findings"])]
-    errors = {f"{item['kind']} {Path(item['file']).name}:{item['lines']}" for item in findings if item["severity"] == "error"}
+    errors = {
+        f"{item['kind']} {Path(item['file']).name}:{item['lines']}" for item in findings if item["severity"] == "error"
+    }
     detail = "; ".join(sorted(errors)[:3]) + f"; {len(errors) - 3} more" * (len(errors) > 3)
     if enough in text if enough else not results["exit_status"]:
         return Row(name, "passed", seconds, detail)
@@ -113,6 +115,7 @@ def main() -> None:
     parser.add_argument("--keep", type=Path, help="a folder for the builds and the logs")
     options = parser.parse_args()
     counts = collections.Counter()
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # in the background it is ignored, and by children too
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(options.jobs) as pool:
         work = (options.keep or Path(scratch)).absolute()
         if options.project == "sgemm":

@@ -1,6 +1,7 @@
 """What is fetched or built on first use, and kept in the cache."""
 
 import fcntl
+import re
 import shutil
 import subprocess
 import sys
@@ -8,6 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 _FINISHED = ".finished"
+_STEP = re.compile(r"^(?:Collecting |Processing .*/)([A-Za-z_-]+[A-Za-z])|^Installing")  # of pip's
 
 
 class InstallError(RuntimeError):
@@ -37,12 +39,13 @@ def made_once(folder: Path, make: Callable[[Path], None]) -> Path:
 
 
 def pip_install(folder: Path, notice: str, *arguments: str) -> None:
-    print(notice, file=sys.stderr)
+    stream = sys.stdout if "ipykernel" in sys.modules else sys.stderr  # in a notebook, that looks like a failure
+    print(notice, file=stream, flush=True)
     command, log = [sys.executable, "-u", "-m", "pip", "install", "--target", str(folder), *arguments], ""
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as pip:
         for line in pip.stdout or ():
             log += line
-            if line.startswith(("Collecting", "Installing")):
-                print(" ", *line.split()[: 2 if line.startswith("Collecting") else 1], file=sys.stderr, flush=True)
+            if step := _STEP.search(line):
+                print(" ", step[1] or "unpacking", file=stream, flush=True)
     if pip.returncode:
         raise InstallError(f"pip could not install {arguments[-1]}:\n{log[-2000:]}")

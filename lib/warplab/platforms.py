@@ -8,6 +8,7 @@ from pathlib import Path
 
 from warplab.extras import installed_versions
 
+SANDBOX_VARIABLE = "WARPLAB_SANDBOX"  # set where the grader runs a student's code
 _INSTEAD = {
     "darwin": "On macOS, use Colab, or Linux in a container or a virtual machine.",
     "win32": "On Windows, run `wsl --install` and work inside WSL 2, or use Colab.",

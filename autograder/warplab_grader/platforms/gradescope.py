@@ -47,6 +47,10 @@ fi
 venv/bin/python -m pip install --quiet --constraint constraints.txt --requirement extras.txt ./warplab-*.whl
 XDG_CACHE_HOME=$PWD/cache venv/bin/warplab doctor  # compiles the engine, once
 """
+_NVCC = """\
+command -v g++ || { apt-get update && apt-get install -y g++; }
+XDG_CACHE_HOME=$PWD/cache venv/bin/warplab nvcc --toolkit  # installs nvcc
+"""
 _RUN = """\
 #!/usr/bin/env bash
 root=$(cd "$(dirname "$0")" && pwd)
@@ -93,14 +97,15 @@ def _requirements(packages: list[Package]) -> dict[str, bytes]:
 def write_bundle(course: Course, name: str, confined: bool, minutes: int = 10) -> Path:
     """It holds one assignment's sources, and no student's work."""
     name = course.release(name).name
-    notebooks = (nbformat.read(path, as_version=4) for path in (course.root / "source" / name).glob("*.ipynb"))
+    notebooks = [nbformat.read(path, as_version=4) for path in (course.root / "source" / name).glob("*.ipynb")]
+    has_c = any("__global__" in cell.source for notebook in notebooks for cell in notebook.cells)
     own = [
         course.root / SETTINGS_FILE,
         course.root / "nbgrader_config.py",
         *(file.path for file in course.private_exercises_of(name)),
     ]
     files = {
-        "setup.sh": _SETUP.encode(),
+        "setup.sh": (_SETUP + _NVCC * has_c).encode(),
         "run_autograder": _RUN.format(
             seconds=60 * minutes - _SPARE_SECONDS, options="" if confined else "--no-sandbox"
         ).encode(),

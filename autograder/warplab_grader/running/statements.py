@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from IPython.core.inputtransformer2 import TransformerManager
 
-from warplab.notebook.failed_cells import CUDA_KERNEL
+from warplab.c_source import names_in
 from warplab.notebook.lines import transformed
 
 MAX_CELL_CHARACTERS = 200_000
@@ -122,7 +122,7 @@ def _statement(node: ast.stmt) -> Statement:
                 ast.Attribute(attr="run_cell_magic"), [ast.Constant(magic), ast.Constant(line), ast.Constant(body)]
             )
         ):
-            names = str(line).split() * (magic in _MAGICS) + CUDA_KERNEL.findall(str(body)) * (magic == "cuda")
+            names = str(line).split() * (magic in _MAGICS) + names_in(str(body)) * (magic == "cuda")
             return Statement(Names(names), always_sets=True, is_code=True, is_essential=magic == "writefile")
         case ast.Expr(ast.Call(ast.Attribute(ast.Name(name), method))) if method.startswith(_COMPLETING):
             return Statement(Names([name]), is_code=True, uses=_loaded(list(ast.walk(node))))

@@ -2,13 +2,18 @@
 
 import time
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 import msgspec
 
+from warplab.c_source import MAY_NEED_NVCC
 from warplab.exercises.plans.values import pack
 from warplab.exercises.spec.exercise import ChoiceExercise, Exercise, FunctionExercise, IrExercise, KernelExercise
+from warplab.frontends.nvcc.toolkit import HOME_VARIABLE, place_of_toolkit, toolkit
+from warplab.frontends.nvcc.wheels import place_of
 from warplab.gpu.core.native import cache_directory
+from warplab.installing import InstallError, is_made
 from warplab_grader.running.protocol import SCRIPT_FILE, Outcome, Outline, Script
 from warplab_grader.sandbox.process import Policy, Sandboxed, Stopped
 
@@ -40,6 +45,22 @@ def _engine_cache() -> dict[str, bytes]:
     return {str(Path(".cache/warplab", path.relative_to(cache.parent))): path.read_bytes() for path in files}
 
 
+def _with_nvcc(policy: Policy, script: Script, files: Mapping[str, bytes]) -> Policy:
+    """The sandbox can install nothing, and a missing compiler must not cost a student marks."""
+    texts = [
+        *script.sources.values(),
+        *(data.decode(errors="replace") for name, data in files.items() if name.endswith(".cu")),
+    ]
+    if not any(map(MAY_NEED_NVCC.search, texts)) and not is_made(place_of_toolkit()):
+        return policy
+    try:
+        home = str(toolkit())
+    except InstallError as error:
+        raise GraderFailure(str(error)) from None
+    readable = *policy.readable, home, str(place_of("nvcc"))
+    return replace(policy, readable=readable, variables=(*policy.variables, (HOME_VARIABLE, home)))
+
+
 def _next_outcome(process: Sandboxed, seconds: float) -> Outcome:
     try:
         return msgspec.json.decode(process.read_line(seconds), type=Outcome)
@@ -49,6 +70,7 @@ def _next_outcome(process: Sandboxed, seconds: float) -> Outcome:
 
 def run_script(script: Script, files: Mapping[str, bytes], policy: Policy, step_seconds: float) -> list[Outcome]:
     """An outcome for each step."""
+    policy = _with_nvcc(policy, script, files)
     outcomes: dict[int, Outcome] = {}
     stopped: set[int] = set()
     deadline = time.monotonic() + STEPS_OF_TIME * step_seconds

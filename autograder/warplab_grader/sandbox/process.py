@@ -16,6 +16,7 @@ from pathlib import Path
 import warplab
 import warplab_grader
 from warplab.lessons import lessons_folder
+from warplab.platforms import SANDBOX_VARIABLE
 
 MEMORY_BYTES, DISK_BYTES, PROCESSES, OUTPUT_BYTES = 2 * 2**30, 2**28, 256, 2**27
 
@@ -36,6 +37,7 @@ class Policy:
     confined: bool = True  # without, only the caps and the clean environment apply
     hidden: tuple[str, ...] = ()  # even where they lie among the installed software
     readable: tuple[str, ...] = ()
+    variables: tuple[tuple[str, str], ...] = ()  # for its environment
 
 
 def _import_path() -> list[str]:
@@ -47,6 +49,7 @@ def _environment(folder: str) -> dict[str, str]:
     return {
         **dict.fromkeys(("HOME", "TMPDIR"), folder),
         **dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "PYTHONDONTWRITEBYTECODE", "PYTHONUTF8"), "1"),
+        SANDBOX_VARIABLE: "1",
         "PATH": f"{Path(sys.executable).parent}:/usr/bin:/bin",
         "PYTHONPATH": os.pathsep.join(_import_path()),
         "PYTHONHASHSEED": "0",  # so that marks repeat
@@ -66,7 +69,7 @@ class Sandboxed:
         software = [*_SYSTEM, sys.prefix, sys.base_prefix, *_import_path()]
         terms = {
             "command": [sys.executable, "-P", *arguments, str(theirs)],
-            "environment": _environment(folder),
+            "environment": _environment(folder) | dict(policy.variables),
             "folder": folder,
             "handles": [theirs],
             "confined": policy.confined,

@@ -3,6 +3,7 @@
 import importlib
 import importlib.metadata
 import platform
+import shutil
 from collections.abc import Callable
 
 import typer
@@ -26,6 +27,15 @@ def _compilers() -> str:
 
     major, minor = nvrtc.version()
     return f"CUDA {major}.{minor}, with {find_ptxas()}"
+
+
+def _nvcc() -> str:
+    from warplab.frontends.nvcc.wheels import HOW_TO_GET_GCC, place_of
+    from warplab.installing import is_made
+
+    if not (compiler := shutil.which("g++")):
+        return f"no g++, which only whole C++ programs need. {HOW_TO_GET_GCC}"
+    return f"{compiler}, and nvcc {'is installed' if is_made(place_of('nvcc')) else 'will be installed on first use'}"
 
 
 def _real_gpu() -> str:
@@ -105,6 +115,7 @@ def _virtual_gpu() -> str:
 _CHECKS: tuple[tuple[str, Callable[[], str], str], ...] = (
     ("packages", _packages, _REINSTALL),
     ("compilers", _compilers, _REINSTALL),
+    ("C++ programs", _nvcc, _REINSTALL),
     ("driver", _real_gpu, "Until then, warplab.use() chooses a virtual GPU, which serves the whole course."),
     ("native Triton", _native_triton, 'Or run Triton on a virtual GPU, which needs none of it: warplab.use("a100").'),
     ("extras", _extras, _REINSTALL),

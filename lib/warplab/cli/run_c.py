@@ -20,7 +20,6 @@ from warplab.gpu.devices import DEVICES, Device
 from warplab.installing import InstallError
 from warplab.ptx_reader.errors import PtxError
 from warplab.runtime.errors import CompileError, Explained
-from warplab.runtime.forecast import working
 
 
 @dataclass(frozen=True)
@@ -71,10 +70,8 @@ def run_c(words: list[str], is_source: bool, options: Options) -> bool:
         try:
             toolkit()
             if is_source:
-                with working(f"Compiling {program.name}"):
-                    target = (card or options.device or DEVICES["t4"]).target
-                    warnings = build_program(program, program := Path(folder, program.stem), target)
-                sys.stderr.write(warnings)
+                target = (card or options.device or DEVICES["t4"]).target
+                sys.stderr.write(build_program(program, program := Path(folder, program.stem), target))
             elif not os.access(program, os.X_OK):
                 wrong_call(f"{program} may not be run. Is it an object file, or does it need `chmod +x`?")
             command = [os.path.join(".", program), *words[1:]]

@@ -8,6 +8,8 @@ _PYTHON = {
     "synchronize": "`cuda.synchronize()`",
     "synchronize_stream": "`synchronize()`",
     "on_gpu": "inside `with cuda.gpus[{}]:`",
+    "stay_on_device": "remove any copy_to_host, any indexing of a device array outside a kernel, and any NumPy array "
+    "among a kernel's arguments.",
 }
 _C = {
     "record": "`cudaEventRecord(done, first)`",
@@ -15,6 +17,7 @@ _C = {
     "synchronize": "`cudaDeviceSynchronize()`",
     "synchronize_stream": "`cudaStreamSynchronize`",
     "on_gpu": "after `cudaSetDevice({})`",
+    "stay_on_device": "remove each copy to the host, and let a kernel use the value.",
 }
 
 

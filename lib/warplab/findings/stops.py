@@ -9,7 +9,8 @@ from warplab.findings.observer import Observer
 from warplab.gpu.execution import Burst, Stop
 
 _MAX_WAITING_PLACES = 4
-_CUDA_ERRORS = {"assert": "cudaErrorAssert", "trap": "cudaErrorLaunchFailure", "stack": "cudaErrorIllegalAddress"}
+_CUDA_ERRORS = {"assert": "cudaErrorAssert", "stack": "cudaErrorIllegalAddress"}
+_CUDA_ERRORS |= dict.fromkeys(("trap", "free"), "cudaErrorLaunchFailure")
 _HANGS = "cudaErrorLaunchTimeout"  # as on a GPU that has a watchdog
 
 
@@ -91,5 +92,8 @@ class StopObserver(Observer):
                 explanation,
                 "recurse less deeply, or loop.",
             )
+        if stop.reason == "free":
+            explanation = "It frees a pointer that malloc did not give, or that has been freed already."
+            return Finding("trap", f"Kernel stopped {where}", steps, explanation, "let one thread free it, once.")
         explanation = f"The assertion `{stop.text[:200]}` failed." if stop.reason == "assert" else "It ran a trap."
         return Finding("trap", f"Kernel stopped {where}", steps, explanation, "look at the values that lead here.")

@@ -1,13 +1,14 @@
 """Turns Python values into the arguments of a kernel written in CUDA C++ or PTX."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from warplab.ptx_reader.names import plain_name
 from warplab.ptx_reader.syntax import Function, Variable
+from warplab.ptx_reader.types import U64, integer
 
 _C_TYPES = {
     "float": "f4",
@@ -78,6 +79,20 @@ def _declared(text: str, variable: Variable, position: int) -> Parameter:
     base, depth = " ".join(match[1].split()), len(match[2]) + bool(match[4])
     dtype = np.dtype(_C_TYPES[base]) if base in _C_TYPES and depth <= 1 else None
     return Parameter(match[3], variable, True if depth else False if dtype else None, dtype)
+
+
+def host_parameters(text: str) -> list[Parameter]:
+    """Of a host function, which only its source describes."""
+    parameters = []
+    for position, part in enumerate(text.split(",") if text.strip() not in ("", "void") else (), 1):
+        found = _declared(part, Variable("", "param", U64, 1, 8, 0), position)
+        if found.is_pointer is None:
+            raise Misfit(
+                f"Python can pass only pointers and plain numbers, such as int or float, not `{part.strip()}`."
+            )
+        size = 8 if found.is_pointer or not found.dtype else found.dtype.itemsize
+        parameters.append(replace(found, variable=replace(found.variable, type=integer(8 * size))))
+    return parameters
 
 
 def parameters_of(kernel: Function, name: str, c_source: str | None) -> list[Parameter]:

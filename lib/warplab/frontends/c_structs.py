@@ -7,8 +7,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from warplab.findings.finding import Finding
-from warplab.frontends import nvrtc
 from warplab.frontends.arguments import wrong_argument
+from warplab.frontends.c_compiling import compile_to_ptx
+from warplab.runtime.errors import CompileError
 
 _PROBE = """
 namespace warplab_probe {{
@@ -38,8 +39,8 @@ def _layout(source: str, kernel: str, position: int, names: tuple[str, ...], tar
     fields = "".join(_FIELD.format(n=n, name=name) for n, name in enumerate(names) if name.isidentifier())
     probe = _PROBE.format(position=position, kernel=kernel, fields=fields)
     try:
-        ptx = nvrtc.compile_to_ptx(source + probe, "probe.cu", target)[0]
-    except nvrtc.CompileError:  # as for `void *`, or a field named `class`
+        ptx = compile_to_ptx(source + probe, target)[0]
+    except CompileError:  # as for `void *`, or a field named `class`
         return _layout(source, kernel, position, (), target) if names else (0, {})
     answers = {key: int(value) - 1 for key, value in _ANSWER.findall(ptx)}
     return answers.pop("size"), {names[int(n)]: offset for n, offset in answers.items()}

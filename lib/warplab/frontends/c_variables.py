@@ -4,8 +4,9 @@ import re
 
 import numpy as np
 
-from warplab.frontends import nvrtc
+from warplab.frontends.c_compiling import compile_to_ptx
 from warplab.ptx_reader.names import demangle
+from warplab.runtime.errors import CompileError
 
 _DECLARATION = re.compile(r"^\s*(?:\.\w+\s+)*?\.(?:global|const)\s[^=;\[]*?([\w$]+)\s*[=;\[]", re.MULTILINE)
 _PROBE = "\ntemplate <class T> __global__ void warplab_probe() {}"
@@ -41,8 +42,8 @@ def symbol_of(name: str, ptx: str) -> str:
 
 def declared_type(source: str, name: str, target: int) -> Layout:
     try:
-        symbol = nvrtc.compile_to_ptx(source + _PROBE, "probe.cu", target, (), f"warplab_probe<decltype({name})>")[1]
-    except nvrtc.CompileError:  # as for one that is local to a function
+        symbol = compile_to_ptx(source + _PROBE, target, f"warplab_probe<decltype({name})>")[1]
+    except CompileError:  # as for one that is local to a function
         symbol = ""
     if not (found := _MANGLED.search(symbol)) or found[2] not in _TYPES:
         raise TypeError(

@@ -1,5 +1,6 @@
 """Kernels written in CUDA C++ or in PTX."""
 
+import functools
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Literal
@@ -7,17 +8,21 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import DTypeLike
 
+from warplab.c_source import host_functions
 from warplab.driver.backend import Backend
 from warplab.driver.calls import Driver
 from warplab.driver.current import current_target, driver_in_use, real_gpu_in_use
 from warplab.driver.real.gpu import RealGpu
 from warplab.findings.finding import CELL_FILE, Finding
-from warplab.frontends import c_variables, nvrtc
+from warplab.frontends import c_variables
 from warplab.frontends.arguments import geometry_of, module_numbers, wrong_argument
+from warplab.frontends.c_compiling import compile_to_ptx
 from warplab.frontends.c_parameters import Misfit, Parameter, parameters_of
 from warplab.frontends.c_structs import struct_misfits
+from warplab.frontends.host_functions import HostFunction
 from warplab.frontends.numba import session
 from warplab.frontends.numba.compile_errors import whole_dimensions
+from warplab.frontends.nvcc.building import Cell
 from warplab.frontends.strides import lost_strides
 from warplab.gpu.launch import PTX_SOURCE, Code, Launch, Pointer
 from warplab.gpu.loading.program import NEWEST_TARGET, link, link_to_run
@@ -96,7 +101,7 @@ class Module:
         self._backends: weakref.WeakSet[Backend] = weakref.WeakSet()
         # So that mistakes show now, not at the first launch.
         text = self.ptx if is_c else self._source
-        if not real_gpu_in_use() and current_target() <= NEWEST_TARGET:
+        if not real_gpu_in_use() and current_target() <= NEWEST_TARGET and not self._host_functions:
             link_to_run((text,))
         self._compile(current_target())
 
@@ -107,7 +112,7 @@ class Module:
 
     def _compile(self, target: int, expression: str = "") -> tuple[str, str]:
         if self._is_c:
-            return nvrtc.compile_to_ptx(self._source, CELL_FILE, target, expression=expression)
+            return compile_to_ptx(self._source, target, expression)
         run_assembler(self._source, target)
         return self._source, ""
 
@@ -117,7 +122,16 @@ class Module:
     def __repr__(self) -> str:
         return f"<module with the kernels: {', '.join(self._names())}>"
 
-    def __getitem__(self, name: str) -> Kernel:
+    @functools.cached_property
+    def _host_functions(self) -> dict[str, HostFunction]:
+        declared = host_functions(self._source) if self._is_c else {}
+        cell = functools.cache(functools.partial(Cell, self._source))
+        return {name: HostFunction(cell(), name, parameters) for name, parameters in declared.items() if name != "main"}
+
+    def __getitem__(self, name: str) -> Any:
+        """A kernel, or a host function."""
+        if name in self._host_functions:
+            return self._host_functions[name]
         self._find(name, current_target())
         return Kernel(self, name)
 

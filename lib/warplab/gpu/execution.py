@@ -15,11 +15,12 @@ from warplab.gpu.core.access import SINK_BYTES
 from warplab.gpu.core.native import address_of, aligned
 from warplab.gpu.devices import Device
 from warplab.gpu.fusing.tiers import tiers_of
+from warplab.gpu.heap import Heap
+from warplab.gpu.host_calls import Halt, HostCalls
 from warplab.gpu.launch import Geometry
 from warplab.gpu.loading.encoder import Parameter, fill_row
 from warplab.gpu.loading.program import Program
 from warplab.gpu.memory import Memory, host_bytes
-from warplab.gpu.printf import format_printf, read_string
 from warplab.gpu.slots import Slot
 from warplab.gpu.standstill import Standstill, Watch
 from warplab.ptx_reader.syntax import Symbol
@@ -32,7 +33,6 @@ _EVENT_MARGIN = 2048  # room for the most that one op or one barrier emits
 _SETUP_PER_WARP = 16  # what starting a warp costs, in instructions
 _OPS_BETWEEN_TUNINGS = 2**22
 _MAX_RESIDENT_BYTES = 2**32
-_MAX_PRINTED = 2**20  # characters per launch: the size of CUDA's own printf buffer
 
 
 @functools.cache
@@ -58,7 +58,7 @@ class Burst(NamedTuple):
 class Stop:
     """Why a launch ended early, and one thread that was involved."""
 
-    reason: str  # "stuck", "spinning", "runaway", "standstill", "trap", "assert" or "stack"
+    reason: str  # "stuck", "spinning", "runaway", "standstill", "trap", "assert", "free" or "stack"
     block: int
     thread: int
     pc: int
@@ -114,11 +114,12 @@ class Execution:
         variables: Mapping[str, int],
         device: Device,
         settings: Settings,
+        gpu: int = 0,
     ) -> None:
         self.program, self.geometry, self.memory, self.settings = program, geometry, memory, settings
         self.stop: Stop | None = None
         self.standstill: Standstill | None = None
-        self.printed: list[str] = []
+        self.host_calls = HostCalls(memory.heap_of(gpu) if program.uses_heap else Heap(), not settings.rehearsal)
         self.blocks_done = self.work_done = 0  # the work is in warp instructions
         self.slots: list[Slot] = []
         self._tiers = None if settings.is_plain else tiers_of(program)
@@ -126,7 +127,6 @@ class Execution:
         self.shared_bytes = program.shared_bytes(geometry.dynamic_shared_bytes)
         self._arguments = np.frombuffer(arguments, np.uint8)
         self._workspace = np.zeros(2, np.uint32)
-        self._printed_size = 0
         memory.note_change()
         self._allocations = dict(memory.allocations)  # keeps their data alive, whatever is freed meanwhile
         self.regions = self._build_regions()
@@ -327,15 +327,11 @@ class Execution:
 
     def _serve_host_call(self) -> None:
         pc, warp = int(self._machine["stop_pc"]), int(self.current_slot.block["cursor"])
-        opcode = self.program.instructions[pc].opcode
+        serve = self.host_calls.of(self.program.instructions[pc].opcode)
         first, second = (self.current_slot.longs(warp, row) for row in self.ops["operands"][pc, :2])
-        if opcode.startswith("warplab.printf"):
-            for lane in () if self.settings.rehearsal else self._stopped_lanes():
-                if self._printed_size < _MAX_PRINTED:
-                    self.printed.append(format_printf(self._reader(warp, lane), first[lane], second[lane]))
-                    self._printed_size += len(self.printed[-1]) + 1
-        elif opcode.startswith("warplab.assert"):
-            lane = self._stopped_lanes()[0]
-            self._stop("assert", read_string(self._reader(warp, lane), first[lane]))
-        else:
-            self._stop("trap")
+        try:
+            for lane in self._stopped_lanes():
+                if (result := serve(self._reader(warp, lane), int(first[lane]), int(second[lane]))) is not None:
+                    first[lane] = result
+        except Halt as halt:
+            self._stop(*halt.args)

@@ -12,6 +12,7 @@ from warplab.gpu import addresses
 from warplab.gpu.core.layout import SET, Region
 from warplab.gpu.core.native import address_of, sparse_zeros
 from warplab.gpu.core.scheduler import POISON
+from warplab.gpu.heap import Heap
 
 _QUARANTINE = 256  # freed regions wait this long, so that a stale pointer does not find a new array
 
@@ -52,6 +53,7 @@ class Memory:
         self._regions_used = addresses.FIRST_LARGE_REGION
         self._freed: collections.deque[int] = collections.deque()
         self._versions = itertools.count(1)
+        self.heaps = collections.defaultdict[int, Heap](Heap)  # by GPU
         self.version = 0  # while this stays the same, so does every byte, unless it is the host's
 
     def note_change(self) -> None:
@@ -88,6 +90,11 @@ class Memory:
         map_ = np.zeros(size, np.uint8) if tracked else None
         data = np.full(size, POISON, np.uint8) if poisoned else sparse_zeros(size, np.uint8)
         return self._register(data, map_, space, gpu)
+
+    def heap_of(self, gpu: int) -> Heap:
+        heap = self.heaps[gpu]
+        heap.start = heap.start or self.allocate(heap.room, tracked=False, poisoned=False, gpu=gpu)
+        return heap
 
     def map_host_memory(self, memory: np.ndarray) -> int:
         if memory.size > addresses.MAX_REGION_BYTES:

@@ -64,5 +64,5 @@ class Slot:
     def registers_of(self, warp: int) -> np.ndarray:
         return self._registers[warp]
 
-    def longs(self, warp: int, row: int) -> list[int]:
-        return self._registers[warp, row : row + 2 * layout.ROW].view(np.uint64).tolist()
+    def longs(self, warp: int, row: int) -> np.ndarray:
+        return self._registers[warp, row : row + 2 * layout.ROW].view(np.uint64)

@@ -36,4 +36,7 @@ class Texture:
         modes = (mode if self.is_normalized or mode == BORDER else CLAMP for mode in self.modes)
         format_ = self.texel_bytes, self.channel_bytes, self.kind, self.reads_fractions and self.kind != FLOAT
         flags = self.is_filtered * FILTERED | self.is_normalized * NORMALIZED
-        return struct.pack("QI4B3I4B4f", self.address, self.pitch, *format_, *self.shape, *modes, flags, *self.border)
+        head = struct.pack("QI4B3I4B", self.address, self.pitch, *format_, *self.shape, *modes, flags)
+        return head + (
+            struct.pack("4f", *self.border) if self.gives_floats else struct.pack("4i", *map(int, self.border))
+        )

@@ -12,7 +12,7 @@ from warplab.ptx_reader.syntax import AddressByte, Symbol, Variable
 
 class Variables:
     def __init__(self, memory: Memory, gpu: int) -> None:
-        self._memory, self._gpu = memory, gpu
+        self._memory, self.gpu = memory, gpu
         self.addresses: dict[str, int] = {}
 
     def load(self, variables: list[Variable], functions: dict[str, int]) -> None:
@@ -22,7 +22,7 @@ class Variables:
             if variable.linkage == "extern":
                 raise UnsupportedPtx(f"the variable `{variable.name}`, which no linked PTX defines", variable.line)
         for variable in new:
-            self.addresses[variable.name] = self._memory.allocate(variable.size, SPACES[variable.space], gpu=self._gpu)
+            self.addresses[variable.name] = self._memory.allocate(variable.size, SPACES[variable.space], gpu=self.gpu)
         for variable in new:
             self._initialise(variable, functions)
 

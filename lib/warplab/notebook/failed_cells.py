@@ -9,12 +9,13 @@ from dataclasses import dataclass
 from types import CodeType
 from typing import Any
 
+from warplab.c_source import names_in
+
 ATTRIBUTE = "_warplab_cells"
 
 # By pattern, since a cell that failed may not parse.
 _DEFINITION = re.compile(r"^(?:(?:def|class) +(\w+)|(\w+(?: *, *\w+)*) *(?::[^=\n]+)?=(?!=))", re.MULTILINE)
 _MAGIC = re.compile(r"\s*%%(?:cuda|mlir)\b *(\w*)")
-CUDA_KERNEL = re.compile(r"__global__\s+(?:\w+\s+){1,3}?(?:__launch_bounds__\([^)]*\)\s*)?(\w+)\s*\(")
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ class Stale:
 
 def _names_in(text: str) -> set[str]:
     if magic := _MAGIC.match(text):
-        return {magic[1], *CUDA_KERNEL.findall(text)} - {""}
+        return {magic[1], *names_in(text)} - {""}
     return {name.strip() for match in _DEFINITION.findall(text) for name in "".join(match).split(",")}
 
 

@@ -11,7 +11,8 @@ KINDS = ("integer", "multiply", "float32", "float16", "float64", "special", "ten
 Expansion = dict[str, float]
 
 _FREE = ("mov", "cvta")  # they become operands of other instructions
-_MEMORY = ("ld", "ldu", "st", "atom", "red", "cp", "ldmatrix", "movmatrix", "shfl", "match", "redux")
+_MEMORY: tuple[str, ...] = ("ld", "ldu", "st", "atom", "red", "cp", "ldmatrix", "movmatrix", "shfl", "match", "redux")
+_MEMORY += ("mbarrier", "tex", "suld", "sust")
 _CONTROL = ("bra", "brx", "bar", "barrier", "exit", "trap", "fence", "membar", "warplab")
 _FUNCTIONS = ("div", "rcp", "sqrt", "rsqrt", "sin", "cos", "lg2", "ex2", "tanh")
 _FLOAT_KINDS = {"float64": frozenset({"f64"}), "float32": frozenset({"f32"}), "float16": frozenset(HALVES)}

@@ -60,6 +60,8 @@ def extract_kernel(module: Module, entry: str) -> Module:
     part, pending, pointed_to = Module(module.target), [entry], pointed_to_functions(module)
     while pending:
         name = pending.pop()
+        if name != entry and name in module.functions and module.functions[name].is_kernel:
+            continue  # it is only named, for a launch
         if name in module.functions and name not in part.functions:
             part.functions[name] = module.functions[name]
             pending.extend(symbols_used(module.functions[name]))

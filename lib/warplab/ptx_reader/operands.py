@@ -65,6 +65,7 @@ class _Reader:
         self._tokens, self._scope, self._variables, self._origin = tokens, scope, variables, origin
         self._line = tokens.peek().line
         self._helpers: list[Instruction] = []
+        self._coordinates: list[Operand] = []
         self._guard = self._read_predicate() if tokens.accept("@") else None
         self._opcode = tokens.take("word")
 
@@ -75,6 +76,7 @@ class _Reader:
                 raise tokens.unexpected("`,` or `;`")
             selects = is_video and len(operands) < 4
             operands.append(self._read_selection("dabc"[len(operands)]) if selects else self._read_operand())
+            operands, self._coordinates = [*operands, *self._coordinates], []
         instruction = Instruction(self._opcode, tuple(operands), self._line, self._guard, self._origin)
         return [*self._helpers, *_without_128_bits(instruction)]
 
@@ -162,8 +164,10 @@ class _Reader:
             address = Address(base, read_offset(tokens))
         else:
             address = Address(None, read_integer(tokens))
-        if tokens.peek().text == ",":  # only textures and surfaces have such operands
-            raise UnsupportedPtx(f"the instruction `{self._opcode}`", tokens.peek().line)
+        if tokens.accept(","):  # a texture's coordinates become the next operand
+            if not self._opcode.startswith(("tex.", "suld.", "sust.")) or tokens.peek().text != "{":
+                raise UnsupportedPtx(f"the instruction `{self._opcode}`", tokens.peek().line)
+            self._coordinates = [self._read_operand()]
         tokens.expect("]")
         tokens.accept(".unified")
         return address

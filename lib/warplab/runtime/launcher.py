@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
+from msgspec import structs
 
 from warplab.debugging import is_plain
 from warplab.findings import collect
@@ -21,6 +22,7 @@ from warplab.findings.scene import Scene
 from warplab.gpu.addresses import FIRST_LARGE_REGION
 from warplab.gpu.devices import Device
 from warplab.gpu.execution import DEFAULT_BUDGET, Burst, Execution, Settings, late_values
+from warplab.gpu.host_calls import Child
 from warplab.gpu.launch import Launch, Pointer
 from warplab.gpu.loading.program import Program, load_program
 from warplab.gpu.memory import Memory
@@ -30,6 +32,7 @@ from warplab.perf.analysis import Analysis
 from warplab.perf.assembly import assemble
 from warplab.perf.tally import Tally, tally_of
 from warplab.perf.traffic import TrafficCounter
+from warplab.ptx_reader.names import demangle, plain_name
 from warplab.runtime.errors import Explained
 from warplab.runtime.forecast import Forecast, working
 from warplab.runtime.limits import LaunchError, admit, resources_of
@@ -77,8 +80,19 @@ def start_scene(
 ) -> Scene:
     variables.load(program.variables, program.function_addresses)
     arguments = _pack_arguments(launch, program)
-    execution = Execution(program, launch.geometry, arguments, memory, variables.addresses, device, settings)
+    execution = Execution(
+        program, launch.geometry, arguments, memory, variables.addresses, device, settings, variables.gpu
+    )
     return Scene(launch, execution, variables.addresses)
+
+
+def _launch_of(child: Child, parent: Launch, program: Program) -> Launch:
+    entry = next((name for name, address in program.function_addresses.items() if address == child.kernel), "")
+    arguments = tuple(
+        child.arguments[offset:][:size] for offset, size in load_program(parent.code.ptx, entry).parameters
+    )
+    code = structs.replace(parent.code, name=demangle(plain_name(entry))[:200], entry=entry)
+    return Launch(code, parent.module, child.geometry, arguments)
 
 
 def _moves_to_second_core(rehearsal: Execution) -> bool:
@@ -164,7 +178,9 @@ class Launcher:
     def _report(self, scene: Scene, findings: list[Finding], tally: Tally, **more: Any) -> LaunchReport:
         launch, resources = self._launch, resources_of(self._launch.code, self._device)
         analysis = Analysis(launch, self._device, resources, self._occupancy, assemble(self._program), tally)
-        printed = "".join(scene.execution.printed)
+        printed = "".join(scene.execution.host_calls.printed)
+        children = sorted(scene.execution.host_calls.children, key=lambda child: child.is_tail)
+        more["children"] = [_launch_of(child, launch, self._program) for child in children]
         return LaunchReport(launch.code.name, launch.geometry, collect.root_causes(findings), analysis, printed, **more)
 
     def _settings(self, checks: bool) -> Settings:

@@ -66,6 +66,7 @@ class Repeats:
         report, written, past.work = run()
         # The host can change what is mapped at any time.
         is_watched &= {region_of(start) for start, _ in report.touches}.isdisjoint(memory.mapped_regions)
+        is_watched &= not (report.analysis and report.analysis.assembly.program.uses_heap)
         if is_watched and written == past.written and all(map(np.array_equal, arrays, copies)):
             past.report, past.version, memory.version = report, version, version
         past.written = written

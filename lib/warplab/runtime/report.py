@@ -7,7 +7,7 @@ from typing import Any
 
 from warplab.findings.finding import Finding
 from warplab.findings.footprint import Touch
-from warplab.gpu.launch import Geometry
+from warplab.gpu.launch import Geometry, Launch
 from warplab.perf.advice import advise
 from warplab.perf.analysis import Analysis
 from warplab.perf.counters import Counters
@@ -23,6 +23,7 @@ class LaunchReport:
     printed: str = ""
     estimated: bool = False
     touches: list[tuple[int, Touch]] = field(default_factory=list)  # only where another stream or GPU could matter
+    children: list[Launch] = field(default_factory=list)  # that the kernel made, in the order in which they run
 
     @property
     def seconds(self) -> float:

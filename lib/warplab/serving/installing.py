@@ -2,12 +2,11 @@
 
 import os
 import shutil
-import subprocess
 import sys
 import sysconfig
-import tempfile
 from pathlib import Path
 
+from warplab.installing import made_once, pip_install
 from warplab.platforms import cache_folder
 
 REQUIREMENT = "nvidia-pytriton==0.7.0"
@@ -38,22 +37,13 @@ def python_library() -> Path:
     )
 
 
-def _install() -> None:
-    print("Installing the server. That downloads about 45 MB, once.")
-    home().parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=home().parent) as folder:  # so that an interrupt leaves nothing half done
-        pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps"]
-        command = [*pip, "--target", f"{folder}/new", REQUIREMENT]
-        if (done := subprocess.run(command, capture_output=True, text=True)).returncode:
-            raise ServerError(f"pip could not install {REQUIREMENT}:\n{done.stderr[-2000:]}")
-        if not home().exists():
-            Path(folder, "new").rename(home())
+def _install(folder: Path) -> None:
+    pip_install(folder, "Installing the server. That downloads about 45 MB, once.", "--no-deps", REQUIREMENT)
 
 
 def server_folder() -> Path:
     """Installs the server if need be, with the launcher of Python models for this version of Python."""
-    if not home().exists():
-        _install()
+    made_once(home(), _install)
     folder, version = home() / "pytriton" / "tritonserver", sysconfig.get_python_version()
     stub = folder / "python_backend_stubs" / version / "triton_python_backend_stub"
     if not stub.is_file():

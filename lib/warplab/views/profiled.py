@@ -11,8 +11,10 @@ from typing import Any
 import numpy as np
 from numba import cuda
 
+from warplab.driver import commands
 from warplab.driver.current import attached_driver, current_device, real_gpu_in_use
 from warplab.driver.real.card import Card, real_gpu_count
+from warplab.driver.virtual.machine import VirtualMachine
 from warplab.driver.virtual.order import Work
 from warplab.exercises.plans import plan
 from warplab.exercises.plans.bench import Job
@@ -24,7 +26,7 @@ from warplab.findings.finding import Finding
 from warplab.frontends.numba import session
 from warplab.frontends.triton.session import Choices
 from warplab.gpu.devices import MAX_GPUS, Device
-from warplab.gpu.launch import Code
+from warplab.gpu.launch import Code, Launch
 from warplab.gpu.memory import BadAddress, OutOfMemory
 from warplab.ptx_reader.errors import PtxError
 from warplab.runtime.launcher import Allowance, TooMuchWork
@@ -92,6 +94,14 @@ class Profiled:
         for array, home in zip(self.arrays, self.homes, strict=True):
             replay.add_array(array, home=home)
         return replay
+
+    def just_before(self, index: int) -> tuple[VirtualMachine, Launch, int]:
+        """GPUs as they were before that launch, the launch, and its GPU."""
+        position = [position for position, step in enumerate(self.steps) if isinstance(step, plan.Run)][index]
+        replay = self.new_replay(checks=False)
+        held = replay.run(self.steps[:position], self.codes).play(self.steps[position])
+        assert isinstance(held, commands.Run)
+        return replay.machine, held.launch, held.stream.gpu
 
 
 def _host_copy(value: Any) -> np.ndarray | None:

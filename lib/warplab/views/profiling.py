@@ -3,7 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
+from warplab.driver.current import current_device
 from warplab.findings.finding import digest
+from warplab.frontends.programs import Program
 from warplab.gpu.devices import device_named
 from warplab.runtime.forecast import working
 from warplab.views.pictures import lanes, request, source, stages, timeline, touches
@@ -11,6 +13,7 @@ from warplab.views.pictures.picture import Picture
 from warplab.views.pictures.subject import BlockIndex, LaunchIndex, Preference, Subject
 from warplab.views.profile_card import Card
 from warplab.views.profiled import UNNAMED, Profiled, run_virtually
+from warplab.views.profiled_program import ProfiledProgram
 
 
 class Profile:
@@ -127,7 +130,8 @@ def profile(
 
     Arrays may be NumPy's or on the device; the function gets device arrays. Mistakes are shown, not raised.
     With `estimate`, long launches run only a sample of their blocks. With `transfers`, NumPy's arrays stay on the host,
-    pinned or not as they are, and the function's own copies count in the time.
+    pinned or not as they are, and the function's own copies count in the time. `main`, from a %%cuda cell, takes the
+    words of its command line.
     """
     chosen = device_named(device) if device else None
     if hasattr(type(function), "__getitem__") or not callable(function):
@@ -136,6 +140,10 @@ def profile(
             "warplab.profile(host_function, x), or warplab.profile(kernel[blocks, threads], x)."
         )
     name = getattr(function, "__name__", "")
+    if isinstance(function, Program):
+        whole = ProfiledProgram(name, chosen or current_device(), estimate, transfers, program=function, arguments=args)
+        whole.run()
+        return Profile(whole)
     with working(f"Profiling {name}" if name.isidentifier() else "Profiling"):
         run = run_virtually(name if name.isidentifier() else UNNAMED, function, args, chosen, estimate, transfers)
     print(*(launch.printed for launch in run.launches), sep="", end="")

@@ -254,6 +254,13 @@ class VirtualMachine:
         return not self.estimate and (self.count > 1 or (self.checks and bool(may_race)))
 
     def _launch(self, run: commands.Run) -> None:
+        """The launches that a kernel makes follow it in its stream, each with its own after it."""
+        pending = [run]
+        while pending:
+            children = self._launch_one(pending.pop()).children
+            pending += (commands.Run(child, stream=run.stream, site=run.site) for child in reversed(children))
+
+    def _launch_one(self, run: commands.Run) -> LaunchReport:
         launch, stream = run.launch, run.stream
         report = LaunchReport(launch.code.name, launch.geometry, list(run.findings))
         if not report.errors:
@@ -266,6 +273,7 @@ class VirtualMachine:
             errors = self._watcher.races_of(work, report.touches)
         report.findings[:0] = errors
         self._tell(lambda: self.listener(report))
+        return report
 
     def run(self, launch: Launch, gpu: int = 0, notes_touches: bool = False) -> LaunchReport:
         """In no stream, and off the clock."""

@@ -10,7 +10,7 @@ from typing import Any, cast
 import numpy as np
 
 from warplab.exercises.plans.plan import Failure, Result, Submission
-from warplab.exercises.plans.recording import describe_failure, record_cases
+from warplab.exercises.plans.recording import describe_failure, record_cases, wants_sizes
 from warplab.exercises.plans.values import NotPlain, pack
 from warplab.exercises.spec.exercise import (
     ChoiceExercise,
@@ -20,6 +20,8 @@ from warplab.exercises.spec.exercise import (
     KernelExercise,
     NumberExercise,
 )
+from warplab.frontends.c_parameters import Misfit
+from warplab.frontends.host_functions import HostFunction
 from warplab.frontends.mlir.modules import Module
 from warplab.frontends.mlir.transforms import Schedule
 
@@ -36,9 +38,12 @@ def _signature_problem(exercise: KernelExercise, answer: Any) -> str | None:
             f"The answer must be a plain Python function, {wanted}, that launches your kernel; not the kernel itself."
         )
     try:
-        inspect.signature(answer).bind(*names)
+        inspect.signature(answer).bind(*names, *exercise.cases[0] * wants_sizes(exercise, answer))
+    except Misfit as error:
+        return str(error)
     except (TypeError, ValueError):
-        return f"The answer must be a function that can be called as {wanted}."
+        sizes = " In C++, an int follows for each size in the task." * isinstance(answer, HostFunction)
+        return f"The answer must be a function that can be called as {wanted}.{sizes}"
     return None
 
 

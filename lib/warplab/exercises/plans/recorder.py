@@ -9,7 +9,9 @@ from msgspec.structs import replace
 
 from warplab.driver import commands
 from warplab.driver.backend import handles
+from warplab.driver.calls import calling_site
 from warplab.driver.commands import Stream
+from warplab.driver.words import words_at
 from warplab.exercises.plans import plan
 from warplab.exercises.plans.dry_run import DryRun
 from warplab.findings.finding import Finding
@@ -20,7 +22,6 @@ from warplab.gpu.loading.program import link
 from warplab.runtime.errors import Explained, KernelError
 from warplab.runtime.limits import check_geometry
 from warplab.runtime.report import LaunchReport
-from warplab.runtime.user_code import calling_step
 
 MAX_CONSTANT_BYTES = 4 * 2**20  # copied from the host, in one call
 
@@ -62,7 +63,7 @@ class Recorder:
         self._constant_bytes = 0
 
     def object_to(self, what: str, remedy: str) -> Refusal:
-        step = calling_step("")
+        step = calling_site()
         place = f"\n  line {step.line}  {step.source}" if step.line else ""
         self.refusal = self.refusal or Refusal(f"{what}{place}\nTry: {remedy}")
         return self.refusal
@@ -193,10 +194,8 @@ class Recorder:
         self.refuse(
             "Your function brings device data to the host, where it cannot be checked. Its arrays are on the "
             "device already, and the result stays there.",
-            "remove any copy_to_host, any indexing of a device array outside a kernel, and any NumPy array "
-            "among a kernel's arguments."
-            + " To profile the copies too, pass transfers=True."
-            * self.copies_host_memory,
+            words_at(calling_site())["stay_on_device"]
+            + " To profile the copies too, pass transfers=True." * self.copies_host_memory,
         )
 
     def _copy(self, copy: commands.Copy) -> plan.Copy | plan.Write | plan.Fill:

@@ -1,5 +1,6 @@
 """Calls a host function on arrays that have shapes but no values, and keeps the plan."""
 
+import inspect
 import math
 import traceback
 import warnings
@@ -15,6 +16,7 @@ from warplab.driver.virtual.page_guard import CLOSED, PageGuard
 from warplab.exercises.plans.plan import MAX_MESSAGE, Failure, Plan, Submission
 from warplab.exercises.plans.recorder import Recorder, Refusal
 from warplab.exercises.spec.exercise import Home, KernelExercise, Sizes
+from warplab.frontends.host_functions import HostFunction
 from warplab.frontends.numba import session
 from warplab.frontends.triton import session as triton_session
 from warplab.gpu.core.native import sparse_zeros
@@ -121,6 +123,12 @@ def describe_failure(error: BaseException) -> Failure:
     return Failure("raised", text[:MAX_MESSAGE].encode(errors="replace").decode())
 
 
+def wants_sizes(exercise: KernelExercise, answer: Any) -> bool:
+    """A pointer has no shape, so a function in C++ may take a case's sizes after its other arguments."""
+    count = len(exercise.parameters) + len(exercise.cases[0])
+    return isinstance(answer, HostFunction) and len(inspect.signature(answer).parameters) == count
+
+
 def record_cases(
     exercise: KernelExercise, answer: Any, cases: Sequence[Sizes], allow_library: bool = False
 ) -> Submission:
@@ -130,11 +138,11 @@ def record_cases(
             for name, shape in exercise.shapes(*sizes).items()
         ]
         try:
-            return current.plan(answer, [*stand_ins, *exercise.scalars(*sizes).values()], sizes)
+            return current.plan(answer, [*stand_ins, *exercise.scalars(*sizes).values(), *sizes * takes_sizes], sizes)
         except (Exception, SystemExit) as error:
             return Plan(sizes, failure=describe_failure(current.recorder.refusal or error))
 
-    plans = []
+    plans, takes_sizes = [], wants_sizes(exercise, answer)
     with recording(device_named(exercise.device), allow_library, exercise.gpus) as current:
         last = plan_for(cases[-1])  # first, since an autotuner keeps what it chooses there for the other shapes
         for position, sizes in enumerate(cases, 1):

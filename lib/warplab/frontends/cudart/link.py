@@ -1,13 +1,15 @@
 """Warplab's end of the line to a program. The other is nvcc/shim/forward.c."""
 
+import codecs
 import mmap
 import os
+import select
 import socket
 import struct
 import tempfile
 from collections.abc import Callable
 from enum import IntEnum
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 import numpy as np
 
@@ -53,6 +55,7 @@ class Link:
         self._file.truncate(size := _SHARED if shares_memory else _STAGE)
         self._map = mmap.mmap(self._file.fileno(), size)
         self._bytes, self._used = np.frombuffer(self._map, np.uint8), _STAGE
+        self._output: tuple[IO[bytes], Callable[[bytes], object]] | None = None
         self.handles = self._theirs.fileno(), self._file.fileno()  # for the program
 
     def hand_over(self) -> None:
@@ -60,9 +63,29 @@ class Link:
         self._theirs.close()
         self._file.close()
 
+    def pass_on(self, pipe: IO[bytes], write: Callable[[str], object]) -> None:
+        """The program's output, in its order with the calls."""
+        decode = codecs.getincrementaldecoder("utf-8")("replace").decode
+        self._output = pipe, lambda data: write(decode(data))
+
+    def _await_message(self) -> None:
+        while self._output:
+            (pipe, write), ready = self._output, select.poll()
+            for each in (pipe.fileno(), self._socket.fileno()):
+                ready.register(each, select.POLLIN)
+            if pipe.fileno() not in dict(ready.poll()):
+                return
+            if data := os.read(pipe.fileno(), _MAX_TEXT):
+                write(data)
+            else:
+                pipe.close()
+                self._output = None
+
     def close(self) -> None:
         self.hand_over()
         self._socket.close()
+        if self._output:
+            self._output[0].close()
 
     def _send(self, verb: Verb, *values: int) -> None:
         try:
@@ -73,6 +96,7 @@ class Link:
     def listen(self) -> int:
         """Serves calls until the answer to an order comes."""
         while True:
+            self._await_message()
             try:
                 name, *rest = _MESSAGE.unpack(self._socket.recv(_MESSAGE.size, socket.MSG_WAITALL))
             except (ConnectionError, struct.error):

@@ -89,6 +89,7 @@ def _top_level(text: str, separator: str) -> list[str]:
     return parts
 
 
+@functools.lru_cache(maxsize=1024)
 def _signature(symbol: str) -> tuple[str, list[str]]:
     """The name with its template's arguments, if they are short, and the types of the parameters."""
     text = subprocess.run(["c++filt", symbol], capture_output=True, text=True).stdout.strip()

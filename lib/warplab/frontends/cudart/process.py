@@ -1,16 +1,13 @@
 """One run of a program, from its start until nothing of it is left."""
 
-import codecs
 import contextlib
 import os
 import signal
 import subprocess
 import sys
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import IO
 
 from warplab.driver.calls import Driver
 from warplab.driver.virtual.machine import VirtualMachine
@@ -21,10 +18,9 @@ from warplab.frontends.cudart.link import Ended, Link, Unreachable
 from warplab.frontends.cudart.runtime import Audience, Runtime
 from warplab.gpu.devices import Device
 from warplab.gpu.launch import Pointer
-from warplab.runtime.errors import KernelError
+from warplab.platforms import SANDBOX_VARIABLE
+from warplab.runtime.errors import Explained, KernelError
 from warplab.runtime.report import LaunchReport
-
-_GRACE_SECONDS = 2
 
 
 def with_libraries(folders: Sequence[Path]) -> dict[str, str]:
@@ -33,10 +29,12 @@ def with_libraries(folders: Sequence[Path]) -> dict[str, str]:
     return os.environ | {"LD_LIBRARY_PATH": os.pathsep.join(paths)}
 
 
-def _pass_on(pipe: IO[bytes], write: Callable[[str], object]) -> None:
-    with pipe:
-        for text in codecs.iterdecode(iter(lambda: os.read(pipe.fileno(), 2**16), b""), "utf-8", "replace"):
-            write(text)
+class ProgramFailed(Explained):
+    def __str__(self) -> str:
+        name, status = self.args
+        return (
+            f"{name} exited with status {status}." if status > 0 else f"{name} was ended: {signal.strsignal(-status)}."
+        )
 
 
 class Process:
@@ -59,9 +57,8 @@ class Process:
             stderr=subprocess.STDOUT if write else None,
         )
         link.hand_over()
-        reader = threading.Thread(target=_pass_on, args=(child.stdout, write), daemon=True)
-        if write:
-            reader.start()
+        if child.stdout and write:
+            link.pass_on(child.stdout, write)
         try:
             yield child
         finally:
@@ -70,8 +67,6 @@ class Process:
                 os.killpg(child.pid, signal.SIGKILL) if has_group else child.kill()
             child.wait()
             self.runtime.sites.close()
-            if write:
-                reader.join(_GRACE_SECONDS)
 
     @property
     def where(self) -> str:
@@ -90,6 +85,20 @@ class Process:
                 self._link.listen()
             return child.wait()
 
+    def unchecked_launches(self) -> Iterator[Finding]:
+        return (
+            mistakes.unchecked_launch(*item) for thread in self.runtime.threads.values() for item in thread.unchecked
+        )
+
+    def release_everything(self) -> None:
+        """For a driver that outlives the process."""
+        driver = self.runtime.driver
+        for allocation in self.runtime.allocations:
+            if allocation.kind == "device":
+                driver.free(allocation.start)
+        for module in self.runtime.modules.values():
+            driver.unload(module.number)
+
 
 class WholeProgram(Process):
     """It has virtual GPUs of its own, and goes on after a mistake as far as it would on real ones."""
@@ -103,7 +112,7 @@ class WholeProgram(Process):
         gpus: int,
         listener: Callable[[LaunchReport], None],
     ) -> None:
-        super().__init__(command, toolkit, audience)
+        super().__init__(command, toolkit, audience, shares_memory=SANDBOX_VARIABLE not in os.environ)
         self.machine = VirtualMachine(device, gpus, guard=self.runtime.host.make_guard)
         self.machine.listener, self.machine.race_listener, self._listener = self._heard, audience.find, listener
 
@@ -123,7 +132,7 @@ class WholeProgram(Process):
                 for item in report.analysis.launch.arguments
             )
             below = [
-                (address - value, item.name) for value, item in zip(values, runtime.running.parameters, strict=True)
+                (address - value, item.name) for value, item in zip(values, runtime.running.parameters, strict=False)
             ]
             name = min((pair for pair in below if 0 <= pair[0] < 2**32 < address), default=(0, ""))[1]
             return mistakes.stray_in_a_kernel(finding, report.kernel, runtime.site, allocation, name)
@@ -140,9 +149,7 @@ class WholeProgram(Process):
 
     def _last_findings(self, status: int) -> Iterator[Finding]:
         runtime = self.runtime
-        yield from (
-            mistakes.unchecked_launch(*launch) for thread in runtime.threads.values() for launch in thread.unchecked
-        )
+        yield from self.unchecked_launches()
         if runtime.printed:
             yield mistakes.unprinted(runtime.printer)
         leaks: dict[object, list] = {}

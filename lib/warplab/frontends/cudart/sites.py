@@ -1,6 +1,7 @@
 """From the return addresses on a program's stack to the line of the user's that it is at."""
 
 import functools
+import os
 import re
 import struct
 import subprocess
@@ -13,6 +14,8 @@ from warplab.frontends.cudart.link import Link
 _SYSTEM = ("/usr/include/", "/usr/lib/", "/usr/local/cuda", "/lib/", "/lib64/")
 _NVIDIAS = re.compile(r"/warplab/(?:toolkit-\w+|nvcc-[\d.]+|frontends/nvcc)/")
 _PLACE = re.compile(r"(.*):(\d+)(?: \(discriminator \d+\))?")
+
+_known: dict[object, list[tuple[str, int]]] = {}  # a host function is a new process for each call
 
 
 def own_lines(file: str) -> dict[int, str]:
@@ -52,7 +55,10 @@ class Sites:
         file, address = self._link.locate(instruction)
         if file and not (Path(file).is_file() and not file.startswith(_SYSTEM) and not _NVIDIAS.search(file)):
             return None
-        for source, line in list(self._places(file or str(self._program), address)):
+        file = file or str(self._program)
+        if (key := (file, os.stat(file).st_mtime_ns, address)) not in _known:
+            _known[key] = list(self._places(file, address))
+        for source, line in _known[key]:
             if line in (lines := self.own_lines(source)):
                 return Site(line, lines[line].strip()[:MAX_SITE_WIDTH], source)
         return None

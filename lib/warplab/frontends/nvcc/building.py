@@ -1,47 +1,70 @@
-"""Builds one file."""
+"""Builds one file, or one cell's text."""
 
+import functools
 import re
 import subprocess
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
+from warplab.findings.finding import CELL_FILE
 from warplab.frontends.nvcc.command import nvcc_command
 from warplab.runtime.errors import CompileError
+from warplab.runtime.forecast import working
 
+_USUAL_FLAGS = "--extended-lambda", "--expt-relaxed-constexpr"  # which a file often needs, and cannot state
 _USES_CUBLAS = re.compile(rb"#\s*include\s*[<\"]cublas")
 _NEEDS_LINKING = re.compile(r"requires separate compilation|Unresolved extern function")
-_NEEDS_AMPERE = re.compile(r"sm_80|sm_8\d or higher|incomplete type.*(?:bfloat16|tf32)")
+_NEEDS_AMPERE = re.compile(r"sm_80|incomplete type.*(?:bfloat16|tf32)")
 
 
-def nvcc(arguments: Sequence[str | Path], folder: Path | None = None) -> str:
+def _nvcc(source: Path, output: Path, target: int, flags: Sequence[str]) -> str:
     """Its warnings."""
-    command = nvcc_command(map(str, arguments))
-    done = subprocess.run(
-        command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, errors="replace"
-    )
+    language = ["-x", "cu"] * (source.suffix != ".cu")
+    command = nvcc_command([f"-arch=sm_{target}", *_USUAL_FLAGS, *language, str(source), "-o", str(output), *flags])
+    with working("Compiling"):
+        done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, errors="replace")
+    log = re.sub(rf"(?m)^.*{re.escape(CELL_FILE)}[(:](\d+)\)?", r"line \1", done.stdout)
     if done.returncode:
-        hint = "\nTry: the virtual A100, which has what sm_80 added." * bool(_NEEDS_AMPERE.search(done.stdout))
-        raise CompileError(f"The CUDA C++ does not compile.\n{done.stdout.strip()}{hint}")
-    return done.stdout
+        hint = "\nTry: the virtual A100, which has what sm_80 added." * bool(target < 80 and _NEEDS_AMPERE.search(log))
+        raise CompileError(f"The CUDA C++ does not compile.\n{log.strip()}{hint}")
+    return log
 
 
 def build_program(source: Path, program: Path, target: int, flags: Sequence[str] = ()) -> str:
-    """With the flags that a file most often needs and cannot state. It returns the compiler's warnings."""
-    arguments: list[str | Path] = [
-        f"-arch=sm_{target}",
-        "--extended-lambda",
-        "--expt-relaxed-constexpr",
-        "-x",
-        "cu",
-        source,
-        "-o",
-        program,
-        *flags,
-    ]
-    arguments += ["-lcublas"] * bool(_USES_CUBLAS.search(source.read_bytes()))
+    """It returns the compiler's warnings."""
+    flags = [*flags, *["-lcublas"] * bool(_USES_CUBLAS.search(source.read_bytes()))]
     try:
-        return nvcc(arguments)
+        return _nvcc(source, program, target, flags)
     except CompileError as error:
         if not _NEEDS_LINKING.search(str(error)):
             raise
-    return nvcc([*arguments, "-rdc=true"])
+    return _nvcc(source, program, target, [*flags, "-rdc=true"])
+
+
+class Cell:
+    """Text in a file, for as long as this lasts. Its headers may lie in the current folder."""
+
+    def __init__(self, text: str) -> None:
+        self._folder = tempfile.TemporaryDirectory(prefix="warplab-", ignore_cleanup_errors=True)
+        self.source, self.flags = Path(self._folder.name, CELL_FILE), ["-I."]
+        self.source.write_text(text, "utf-8", "replace")
+        self._programs: dict[int, Path] = {}
+        self.warnings = ""
+
+    def program(self, target: int, flags: Sequence[str] = ()) -> Path:
+        if target not in self._programs:
+            program = self.source.with_name(f"sm_{target}")
+            self.warnings = build_program(self.source, program, target, [*self.flags, *flags])
+            self._programs[target] = program
+        return self._programs[target]
+
+
+@functools.lru_cache(maxsize=64)
+def compile_to_ptx(source: str, target: int, expression: str = "") -> tuple[str, str]:
+    """As NVRTC does, but with the host's headers and code."""
+    cell = Cell(source + f"\n__device__ void *warplab_named = (void *){expression};" * bool(expression))
+    _nvcc(cell.source, output := cell.source.with_suffix(".ptx"), target, [*cell.flags, "-ptx"])
+    text = output.read_text().replace(str(cell.source), CELL_FILE)
+    named = re.search(r"(?m)^.*\bwarplab_named = ([\w$]+);", text)
+    return (text.replace(named[0], ""), named[1]) if named else (text, "")

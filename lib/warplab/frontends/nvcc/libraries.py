@@ -12,11 +12,12 @@ from cffi import recompiler
 
 from warplab.frontends.cudart.calls import CALLS
 from warplab.frontends.cudart.values import TYPES_FILE
-from warplab.frontends.nvcc.wheels import CUBLAS, RUNTIME
+from warplab.frontends.nvcc.wheels import CALLER, CUBLAS, RUNTIME
 from warplab.installing import InstallError
 
 _SHIM = Path(__file__).with_name("shim")
 _PROTOTYPE = re.compile(r"extern\s+([^;(){}]*?)\b(\w+)\s*\(([^;]*)\)\s*;")
+_WARNINGS = "-Wall", "-Wextra", "-Werror"
 _IN_THE_SHIM = ("cudaGetErrorName", "cudaGetErrorString", "cudaCreateChannelDesc")
 
 
@@ -61,7 +62,7 @@ def _gcc(home: Path, *arguments: str | Path, source: str) -> str:
 
 def _build(home: Path, soname: str, lines: list[str], *more: str | Path) -> None:
     (versions := home / "versions.map").write_text(f"{soname} {{ global: *; }};")  # as NVIDIA's has
-    flags = "-shared", "-fPIC", "-O1", "-Wall", "-Wextra", "-Werror", f"-Wl,-soname,{soname}"
+    flags = "-shared", "-fPIC", "-O1", *_WARNINGS, f"-Wl,-soname,{soname}"
     script = "-Xlinker", f"--version-script={versions}"
     source = "\n".join(['#include "shim.h"', *lines])
     _gcc(home, *flags, *script, "-o", home / "lib64" / soname, *more, source=source)
@@ -84,5 +85,6 @@ def build_libraries(home: Path, nvidias_runtime: Path) -> None:
     lines += [line for item in runtime for line in (item.structure, *map(item.definition, ("", "_ptds", "_ptsz")))]
     lines += [item.refusal for item in prototypes if item.name not in (*CALLS, *_IN_THE_SHIM)]
     _build(home, RUNTIME, lines, *sorted(_SHIM.glob("*.c")), "-ldl", "-pthread")
+    _gcc(home, "-c", "-fPIC", *_WARNINGS, "-o", home / CALLER, source=(_SHIM.parent / "caller.c").read_text())
     lines = [line for item in known if item not in runtime for line in (item.structure, item.definition())]
     _build(home, CUBLAS, lines, "-x", "none", home / "lib64" / RUNTIME, "-Wl,-rpath,$ORIGIN")

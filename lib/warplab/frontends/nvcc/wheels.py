@@ -9,6 +9,7 @@ from warplab.platforms import cache_folder
 
 VERSION = 13, 0
 RUNTIME, CUBLAS = "libcudart.so.13", "libcublas.so.13"
+CALLER = "caller.o"  # in the toolkit
 HOW_TO_GET_GCC = "On Debian and Ubuntu: sudo apt install g++"
 _PARTS = {
     "nvcc": ("cccl,crt,cudart,nvcc,nvtx,nvvm,profiler", "NVIDIA's compiler, nvcc. That takes 270 MB"),

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from warplab.gpu.codegen.opcode import Opcode
 from warplab.gpu.core import copies
+from warplab.gpu.instructions.mbarrier import arrive_when_copied
 from warplab.gpu.instructions.memory import without_cache_policy
 from warplab.gpu.instructions.move import take_space
 from warplab.gpu.loading.encoder import Encoder
@@ -81,6 +82,9 @@ def _forms() -> Iterator[str]:
 def copy(encoder: Encoder, instruction: Instruction, opcode: Opcode) -> None:
     opcode.require("async")
     encoder.copies_asynchronously = True
+    if opcode.take("mbarrier"):
+        arrive_when_copied(encoder, instruction, opcode)
+        return
     action = opcode.take("commit_group", "wait_group", "wait_all")
     if action is None:
         _start_copy(encoder, instruction, opcode)

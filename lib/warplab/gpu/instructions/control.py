@@ -7,8 +7,19 @@ from warplab.gpu.codegen.operation import Operation
 from warplab.gpu.core import layout, steps
 from warplab.gpu.loading.encoder import Encoder
 from warplab.gpu.loading.registry import decoder, no_forms
-from warplab.ptx_reader.syntax import Instruction, Number, Symbol, Vector
+from warplab.ptx_reader.syntax import Instruction, Number, Register, Symbol, Vector
 from warplab.ptx_reader.types import PRED, S64, U64
+
+_OPERANDS = {
+    "jump": 1,
+    "grid_sync": 0,
+    "printf": 2,
+    "assert": 1,
+    "malloc": 1,
+    "free": 1,
+    "launch_buffer": 1,
+    "launch": 2,
+}
 
 
 @decoder("bra", forms=no_forms)
@@ -76,11 +87,15 @@ def _check_index(encoder: Encoder, instruction: Instruction, opcode: Opcode) -> 
 
 @decoder("warplab", forms=no_forms)
 def builtin(encoder: Encoder, instruction: Instruction, opcode: Opcode) -> None:
-    action = opcode.require("index", "jump", "grid_sync", "printf", "assert")
+    action = opcode.require("index", *_OPERANDS)
     if action == "index":
         _check_index(encoder, instruction, opcode)
         return
-    if len(instruction.operands) != {"jump": 1, "grid_sync": 0, "printf": 2, "assert": 1}[action]:
+    if len(instruction.operands) != _OPERANDS[action]:
+        raise opcode.bad_operands()
+    first, has_result = instruction.operands[:1], action in ("malloc", "launch_buffer")
+    if has_result and not all(isinstance(item, Register) and item.type.bits == 64 for item in first):
         raise opcode.bad_operands()
     step = {"jump": steps.jump_indirectly, "grid_sync": steps.wait_for_grid}.get(action, steps.call_host)
-    encoder.step(instruction, step, rows=[encoder.row(item, U64, instruction.line) for item in instruction.operands])
+    rows = [encoder.row(item, U64, instruction.line) for item in instruction.operands]
+    encoder.step(instruction, step, rows=rows, results=has_result)

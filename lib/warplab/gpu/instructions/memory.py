@@ -159,7 +159,7 @@ def _load_parameter(encoder: Encoder, instruction: Instruction, offset: int, typ
 
 
 def _quietly(instruction: Instruction, opcode: Opcode) -> int:
-    return layout.SILENT if instruction.synthetic and "local" in opcode.modifiers else 0
+    return layout.SILENT if instruction.synthetic and (opcode.take("unseen") or "local" in opcode.modifiers) else 0
 
 
 def _forms() -> Iterator[str]:

@@ -213,7 +213,9 @@ def _call_graph(functions: list[Function], pointed_to: list[str]) -> dict[int, l
     numbers, graph = {function.name: number for number, function in enumerate(functions)}, {}
     for number, function in enumerate(functions):
         names = {*symbols_used(function), *(pointed_to if calls_through_pointer(function) else ())}
-        graph[number] = sorted(numbers[name] for name in names if name in numbers)
+        graph[number] = sorted(
+            numbers[name] for name in names if name in numbers and not functions[numbers[name]].is_kernel
+        )
     return graph
 
 

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -124,6 +125,16 @@ class Encoder:
 
     def place(self, label: str) -> None:
         self.labels[label] = len(self.ops)
+
+    @contextmanager
+    def under_guard(self, instruction: Instruction) -> Iterator[Instruction]:
+        """For a long sequence. It yields the instruction without its guard, and jumps over what is added."""
+        if guard := instruction.guard:
+            unless, after = guard.predicate if isinstance(guard, Negated) else Negated(guard), self.new_label()
+            self.encode(replace(instruction.helper("bra", Symbol(after)), guard=unless))
+        yield replace(instruction, guard=None)
+        if guard:
+            self.place(after)
 
     def space_of(self, symbol: Symbol) -> str | None:
         return self._spaces.get(symbol.name)

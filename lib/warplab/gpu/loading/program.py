@@ -11,7 +11,7 @@ from warplab.gpu import addresses
 from warplab.gpu.addresses import round_up
 from warplab.gpu.codegen.handlers import Recipe
 from warplab.gpu.core import layout
-from warplab.gpu.loading.builtins import BUILTINS
+from warplab.gpu.loading.builtins import builtins_for
 from warplab.gpu.loading.calls import flatten_calls
 from warplab.gpu.loading.detours import mark_detours
 from warplab.gpu.loading.encoder import LAUNCH_CONSTANTS, Encoder, LateConstant, fill_row
@@ -76,6 +76,12 @@ class Program:
         return any(item.name in ("bar", "barrier") for item in self.instructions)
 
     @functools.cached_property
+    def uses_heap(self) -> bool:
+        return any(
+            item.opcode.startswith(("warplab.malloc", "warplab.free", "warplab.launch")) for item in self.instructions
+        )
+
+    @functools.cached_property
     def polls(self) -> bool:
         """Whether it has a loop that waits for another thread."""
         return any(item.opcode == "bra.polls" for item in self.instructions)
@@ -89,7 +95,7 @@ class Program:
 
 @kernel_cache
 def link(texts: tuple[str, ...]) -> Module:
-    return link_modules([*texts, BUILTINS])
+    return link_modules([*texts, builtins_for(texts)])
 
 
 def link_to_run(texts: tuple[str, ...]) -> Module:

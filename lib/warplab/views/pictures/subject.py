@@ -5,8 +5,6 @@ import numbers
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from warplab.driver import commands
-from warplab.exercises.plans import plan
 from warplab.findings.words import WORDS
 from warplab.runtime.report import LaunchReport
 from warplab.runtime.tracing.rerun import Rerun, rerun
@@ -82,14 +80,9 @@ class Subject:
         return f"{self.a_block} {named(number, self.geometry.grid)}"
 
     def rerun(self, block: int | None = None, every_op: bool = False, every_event: bool = False) -> Rerun:
-        runs = [position for position, step in enumerate(self._run.steps) if isinstance(step, plan.Run)]
-        replay = self._run.new_replay(checks=False)
-        held = replay.run(self._run.steps[: runs[self._index]], self._run.codes).play(
-            self._run.steps[runs[self._index]]
-        )
-        assert isinstance(held, commands.Run)
-        memory, variables = replay.machine.memory, replay.machine.variables_of(held.launch.module, held.stream.gpu)
-        return rerun(self.analysis, held.launch, memory, variables, block, self._run.estimate, every_op, every_event)
+        machine, launch, gpu = self._run.just_before(self._index)
+        memory, variables = machine.memory, machine.variables_of(launch.module, gpu)
+        return rerun(self.analysis, launch, memory, variables, block, self._run.estimate, every_op, every_event)
 
     @property
     def error_notes(self) -> list[str]:

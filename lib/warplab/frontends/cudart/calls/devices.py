@@ -8,11 +8,12 @@ import numpy as np
 from cuda.bindings.driver import CUdevice_attribute
 
 from warplab.driver.attributes import PITCH_ALIGNMENT, TEXTURE_ALIGNMENT, TEXTURE_LIMITS, attributes_of
+from warplab.driver.virtual.machine import VirtualMachine
 from warplab.frontends.cudart.calls.memory import release
 from warplab.frontends.cudart.runtime import Runtime
 from warplab.frontends.cudart.table import call, require
 from warplab.frontends.cudart.values import Name, Ref
-from warplab.gpu.loading.builtins import HEAP_BYTES
+from warplab.gpu.heap import HEAP_BYTES
 
 _VERSION = 13000
 _AXES = "WIDTH", "HEIGHT", "DEPTH"
@@ -156,6 +157,9 @@ def get_bus(runtime: Runtime, text: Ref, length: int, gpu: int) -> None:
 @call("cudaDeviceSetLimit")
 def set_limit(runtime: Runtime, limit: Name, value: int) -> None:
     require(limit in _LIMITS, f"It has no limit {limit}.", "cudaErrorUnsupportedLimit")
+    if limit == "cudaLimitMallocHeapSize" and isinstance(machine := runtime.driver.backend, VirtualMachine):
+        require(not (heap := machine.memory.heaps[runtime.driver.gpu]).start, "A kernel has used the heap already.")
+        heap.limit = value
     runtime.state(Settings)[runtime.driver.gpu, limit] = value
 
 

@@ -97,7 +97,7 @@ def register(runtime: Runtime, address: Ref, size: int, _: int) -> None:
     is_new = not any(item.start < address + size and address < item.start + item.size for item in runtime.allocations)
     require(is_new, "CUDA has that memory already.", "cudaErrorHostMemoryAlreadyRegistered")
     runtime.driver.pin(memory := runtime.link.read(address, size))
-    runtime.allocations.add(Allocation(address, size, "registered", runtime.site, runtime.driver.gpu, memory))
+    runtime.allocations.add(Allocation(int(address), size, "registered", runtime.site, runtime.driver.gpu, memory))
 
 
 @call("cudaHostUnregister")

@@ -1,0 +1,33 @@
+"""What can be told of CUDA C++ from its text alone."""
+
+import re
+
+_KERNEL = re.compile(r"__global__\s+(?:\w+\s+){1,3}?(?:__launch_bounds__\([^)]*\)\s*)?(\w+)\s*\(")
+MAY_NEED_NVCC = re.compile(r"<<<|\bcudaMem|\bint main\b|#\s*include\s*[<\"](?!cuda|cooperative_groups|mma\.h)")
+_NOT_CODE = re.compile(
+    r"""//[^\n]*|/\*.*?\*/|"(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)'|^[ \t]*#(?:\\\n|[^\n])*""", re.S | re.M
+)
+_HEAD = re.compile(r"([\w\s:*&]+?)\b(\w+)\s*\(([^()]*)\)\s*")
+_NOT_CALLABLE = re.compile(r"\b(?:__global__|__device__|static|inline|constexpr)\b|::\s*$")
+_OF_A_KERNEL = re.compile(r"\b(?:threadIdx|blockIdx)\b")
+_MAX_HEAD = 2000
+
+
+def host_functions(source: str) -> dict[str, str]:
+    """The parameters of each plain one at the top level. One that uses threadIdx is a kernel without its __global__."""
+    code, found = _NOT_CODE.sub(" ", source), dict[str, str]()
+    depth = start = opened = 0
+    for mark in re.finditer(r"[{};]", code):
+        depth += {"{": 1, "}": -1}.get(mark[0], 0)
+        opened = mark.start() if (mark[0], depth) == ("{", 1) else opened
+        if not depth:
+            head = _HEAD.fullmatch(code[start:opened].strip()) if 0 < opened - start < _MAX_HEAD else None
+            if head and not _NOT_CALLABLE.search(head[1]) and not _OF_A_KERNEL.search(code, opened, mark.end()):
+                found[head[2]] = head[3]
+            start = mark.end()
+    return found
+
+
+def names_in(source: str) -> list[str]:
+    """Those that a %%cuda cell defines."""
+    return [*_KERNEL.findall(source), *host_functions(source)]
