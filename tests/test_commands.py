@@ -37,7 +37,7 @@ def folder(tmp_path):
     path = tmp_path / "a földer"
     path.mkdir()
     (path / "program.py").write_text(PROGRAM)
-    (path / "program.cu").write_text("int main() {}")
+    (path / "kernels.cuh").write_text("__global__ void nothing() {}")
     return path
 
 
@@ -83,7 +83,7 @@ def test_a_child_process_has_the_virtual_gpu_too(folder):
         (["run"], "name a script"),
         (["run", "nothing.py"], "no file named nothing.py"),
         (["run", "-m", "nothing"], "no module named nothing"),
-        (["run", "program.cu"], "program.cu is not Python"),
+        (["run", "kernels.cuh"], "Run the .cu file that includes it"),
         (["run", "--fast", "program.py"], "no option --fast"),
         (["run", "--device", "h100", "program.py"], "t4, l4, a100"),
         (["run", "--report", "no/where.json", "program.py"], "cannot write"),

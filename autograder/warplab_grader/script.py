@@ -1,4 +1,4 @@
-"""Judges an answer in a Python file, which runs in the sandbox as a notebook would."""
+"""Judges an answer in a file of Python or CUDA C++, which runs in the sandbox as a notebook would."""
 
 import hashlib
 import importlib.util
@@ -21,6 +21,8 @@ def judge_script(exercise: Exercise, file: Path, seconds: float = STEP_SECONDS, 
         source = importlib.util.decode_source(file.read_bytes())
     except (SyntaxError, UnicodeError):
         source = file.read_text(encoding="cp1252", errors="replace")
+    if file.suffix == ".cu":
+        source = f"import warplab\n{exercise.name} = warplab.cuda_c({source!r})[{exercise.name!r}]"
     script = Script({0: source}, (Step(0, ()), Step(0, (), outline_of(exercise), exercise.name)), str(file))
     beside = () if (file.parent / SETTINGS_FILE).exists() else (str(file.parent),)  # a course stays out of view
     loading, recording = run_script(script, {}, Policy(confined, readable=beside), seconds)

@@ -84,6 +84,18 @@ def test_a_launch_that_feeds_on_its_own_result_runs_until_that_settles(runs):
     assert 63 < len(runs) < 199
 
 
+def test_a_loop_that_comes_back_to_the_same_memory_is_skipped_too(runs):
+    x, out = arrays(1)
+    for turn in range(40):
+        if turn == 30:
+            x[63:].copy_to_device(np.ones(1))
+        scale[2, 32](x, out, 2)
+        assert out[63] == (126 if turn < 30 else 2)
+        count_down[1, 64](out)
+        assert out[63] == (125 if turn < 30 else 1)
+    assert len(runs) == 8
+
+
 def test_mapped_memory_is_read_each_time():
     x, out = cuda.mapped_array(64), cuda.device_array(64)
     for value in (1, 1, 1, 1, 7):

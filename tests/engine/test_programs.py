@@ -187,9 +187,8 @@ def test_hand_written_scopes_vectors_and_register_parameters():
     ("body", "name"),
     [
         ("alloca.u64 %rd0, 16;", "alloca.u64"),
-        (".reg .f32 f<4>; tex.1d.v4.f32.s32 {f0, f1, f2, f3}, [%out, {%r0}];", "tex.1d.v4.f32.s32"),
+        (".reg .f32 f<4>; tld4.r.2d.v4.f32.f32 {f0, f1, f2, f3}, [%out, {f0, f1}];", "tld4.r.2d.v4.f32.f32"),
         ("mov.u32 %r0, %smid;", "%smid"),
-        ("mbarrier.init.b64 [%out], 1;", "mbarrier.init.b64"),
     ],
 )
 def test_what_is_missing_is_refused_by_name(a100, body, name):

@@ -18,6 +18,7 @@ from warplab_grader.course.folder import Course
 
 EXAMPLE = (ROOT / "examples/private_exercise/row_energy.py").read_text()
 KEEP_ABOVE = (ROOT / "examples/private_exercise/keep_above.py").read_text()
+REVERSE = (ROOT / "examples/private_exercise/reverse.py").read_text()
 FAST = "from numba import cuda, float32\n" + EXAMPLE.partition("# BEGIN SOLUTION")[2].partition("# END")[0]
 SLOW = """
 from numba import cuda, float32
@@ -58,6 +59,7 @@ def course(tmp_path_factory):
 def test_the_manual_shows_the_examples_that_are_tested():
     manual = (ROOT / "docs/private-exercises.md").read_text()
     assert EXAMPLE in manual
+    assert REVERSE[REVERSE.index("exercise = ") :] in manual
     assert KEEP_ABOVE[KEEP_ABOVE.index("exercise = ") : KEEP_ABOVE.index("\n# BEGIN")] in manual
 
 
@@ -73,6 +75,25 @@ def test_one_in_cuda_c_with_a_stub_a_scalar_and_two_outputs(course, tmp_path):
     (tmp_path / "inbox/jo").mkdir(parents=True)
     nbformat.write(notebook, tmp_path / "inbox/jo/keep_above.ipynb")
     assert "10 / 10  graded" in warplab_command("grade", course, "keep_above", tmp_path / "inbox").stdout
+
+
+def test_a_host_function_in_cuda_c_is_graded_in_the_sandbox(course, tmp_path):
+    (course / "exercises/reverse.py").write_text(REVERSE)
+    notebook = nbformat.read(Course(course).release("reverse") / "reverse.ipynb", as_version=4)
+    (cell,), solution = (cell for cell in notebook.cells if "_answer" in cell.id), REVERSE.split('"""')[-2]
+    for student, more in {
+        "confined": f'if (fopen("{course}/warplab-course.json", "r")) return;',
+        "peeks": "cudaMemcpy(&n, x, 4, cudaMemcpyDeviceToHost);",
+    }.items():
+        cell.source = "%%cuda\n#include <cstdio>" + solution.replace("{ mirror", f"{{ {more} mirror")
+        (tmp_path / "inbox" / student).mkdir(parents=True)
+        nbformat.write(notebook, tmp_path / "inbox" / student / "reverse.ipynb")
+    done = warplab_command("grade", course, "reverse", tmp_path / "inbox", "--csv", tmp_path / "out.csv")
+    marks = {row["student"]: row["reverse"] for row in csv.DictReader((tmp_path / "out.csv").read_text().splitlines())}
+    assert (marks["confined"], marks["peeks"]) == ("10", "0"), done.stdout + done.stderr
+    assert "brings device data to the host" in next((course / "feedback/peeks").rglob("*.html")).read_text()
+    (tmp_path / "answer.cu").write_text(solution + "int main() { return 1; }")
+    assert warplab_command("check", "reverse", tmp_path / "answer.cu", cwd=course).returncode == 0
 
 
 def test_the_release_has_no_solution_and_no_hidden_case(course):

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from support import ROOT
 from warplab.frontends.cudart.calls import CALLS
 from warplab.frontends.cudart.process import with_libraries
 from warplab.frontends.nvcc.command import nvcc_command
@@ -35,7 +36,8 @@ int main(int count, char **words) {
 """
 PARTS = {
     "include/parts.h": "extern __device__ int offset;\n__device__ int shifted(int);\nint work();\n",
-    "parts.cu": '#include "parts.h"\n__device__ int offset = OFFSET;\n__device__ int shifted(int x) { return x + offset; }\n',
+    "parts.cu": '#include "parts.h"\n__device__ int offset = OFFSET;\n'
+    "__device__ int shifted(int x) { return x + offset; }\n",
     "work.cu": """#include "parts.h"
 static __global__ void kernel(int *x) { *x = shifted(2); }
 int work() {
@@ -46,7 +48,8 @@ int work() {
     return *x;
 }
 """,
-    "main.cpp": '#include <cuda_runtime.h>\n#include <cstdio>\nint work();\nint main() { printf("%d\\n", work()); cudaDeviceReset(); }\n',
+    "main.cpp": "#include <cuda_runtime.h>\n#include <cstdio>\nint work();\n"
+    'int main() { printf("%d\\n", work()); cudaDeviceReset(); }\n',
     "Makefile": """program: parts.o work.o main.o
 \t$(NVCC) -arch=sm_86 $^ -o $@ -lcuda
 %.o: %.cu
@@ -92,6 +95,11 @@ def test_one_file_runs_with_its_arguments_and_a_report(folder):
         ("out_of_bounds", str(folder / "book.cu"), [6]),
         ("leak", str(folder / "book.cu"), [12]),
     ]
+
+
+def test_the_readme_shows_what_its_example_prints():
+    command, *shown = (ROOT / "README.md").read_text().partition("```\n$ ")[2].partition("\n```")[0].split("\n")
+    assert shown and "\n".join(shown) in call(ROOT, *command.split()).stderr
 
 
 def test_a_file_that_does_not_compile_gets_the_compilers_words(folder):

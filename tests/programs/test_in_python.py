@@ -74,8 +74,8 @@ def test_a_cell_with_a_main_runs_and_can_be_profiled_and_pictured(capsys):
     profile = warplab.profile(main := names["main"])
     assert main is names["reverse"]
     assert (list(profile.to_pandas().kernel), profile.problem) == (["pick", "gather"], None)
-    assert "order" in profile.touches(launch="gather")._repr_html_()
-    assert "x[order[threadIdx.x]]" in profile.source(launch=1)._repr_html_()
+    assert "order" in profile.touches(launch="gather").body
+    assert "x[order[threadIdx.x]]" in profile.source(launch=1).body
     assert profile.timeline() is not profile
     with pytest.raises(KernelError, match=r"(?s)`order\[32\]` in pick.*line 4 "):
         main(33)

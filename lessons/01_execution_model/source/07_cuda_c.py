@@ -1,9 +1,9 @@
 # %% [markdown]
 # # The same kernels in CUDA C++
 #
-# After this lesson you can read and write simple kernels in CUDA C++, and read the instructions that a compiler makes
-# of them. You need the lessons up to [Measuring a kernel](06_measuring.ipynb), and no C or C++ at all.
-# Allow about 90 minutes.
+# After this lesson you can write simple kernels and whole programs in CUDA C++, and read the instructions that a
+# compiler makes of them. You need the lessons up to [Measuring a kernel](06_measuring.ipynb), and no C or C++ at all.
+# Allow about 110 minutes.
 
 # %%
 import numpy as np
@@ -39,8 +39,7 @@ warplab.use()
 #   after it. `const` promises that the kernel only reads.
 # - A pointer has no `.size` and no `.shape`, so sizes are passed by hand, as `n` is.
 #
-# The launcher stays in Python. (A C++ program would write `add<<<blocks, 256>>>(a, b, out, n)`.) It
-# takes the same device arrays as before. Here we run it through `profile`.
+# For now the launcher stays in Python. It takes the same device arrays as before. Here we run it through `profile`.
 
 
 # %%
@@ -363,12 +362,96 @@ table[["warp_instructions", "modelled µs", "bound"]]
 # Many more instructions take almost the same time, because both kernels wait for DRAM. C++ gains where instructions are
 # the limit. It does nothing for a kernel that moves too many bytes.
 #
+# ## A whole program
+#
+# In a book, the launcher is C++ too, and does by hand what Numba did: it allocates, copies there, launches, copies back
+# and frees. A cell with a `main` is built by NVIDIA's compiler, `nvcc`, and run. The first time, that installs `nvcc`.
+
+# %% language="cuda"
+# #include <stdio.h>
+# #include <stdlib.h>
+# #include <vector>
+#
+# #define CHECK(call) check(call, __LINE__)
+# void check(cudaError_t error, int line) {
+#     if (error != cudaSuccess) {
+#         printf("line %d: %s\n", line, cudaGetErrorString(error));
+#         exit(1);
+#     }
+# }
+#
+# __global__ void halve(float *x) {
+#     x[blockIdx.x * blockDim.x + threadIdx.x] *= 0.5f;
+# }
+#
+# int main(int count, char **words) {
+#     int n = 65536, threads = count > 1 ? atoi(words[1]) : 256;  // from the command line
+#     size_t bytes = n * sizeof(float);
+#     std::vector<float> on_host(n, 3.0f);
+#     float *x;
+#     CHECK(cudaMalloc(&x, bytes));
+#     CHECK(cudaMemcpy(x, on_host.data(), bytes, cudaMemcpyHostToDevice));
+#     halve<<<(n + threads - 1) / threads, threads>>>(x);
+#     CHECK(cudaGetLastError());       // could it start?
+#     CHECK(cudaDeviceSynchronize());  // did it finish?
+#     CHECK(cudaMemcpy(on_host.data(), x, bytes, cudaMemcpyDeviceToHost));
+#     CHECK(cudaFree(x));
+#     printf("half of 3 is %g\n", on_host[n - 1]);
+# }
+
+# %% [markdown]
+# `halve<<<blocks, threads>>>(x)` is Numba's `halve[blocks, threads](x)`. Sizes are in **bytes**, and a copy names its
+# destination first.
+#
+# CUDA raises no exceptions. Each call returns an error code, and a program that ignores it goes on with wrong data. So
+# `CHECK` wraps them all. A launch returns nothing, and needs two checks: one that it started, and one after it is over.
+#
+# The cell defined `main`, which takes the words of a command line. Here are blocks of 2,048 threads, and then of 1,000.
+# **Which of the two will `CHECK` notice?**
+
+# %%
+too_wide = warplab.profile(main, 2048)
+ragged = warplab.profile(main, 1000)
+print(ragged.problem)
+
+# %% [markdown]
+# The first cannot start, and `CHECK` says so. The second passes every check and prints the right answer, yet its last
+# block runs past the array, for `halve` has no guard. A GPU rarely notices so small an overrun.
+#
+# ## The same work on a real GPU
+#
+# Save such a cell as `halve.cu`, less its first line, and `warplab run halve.cu 1000` runs it in a terminal. With a GPU
+# and NVIDIA's toolkit, two tools do what `profile` has done for you. **compute-sanitizer** finds mistakes, one kind to
+# a run. Build with `nvcc -lineinfo halve.cu -o halve`, so that it can name lines.
+#
+# | Here | With a GPU |
+# |:--|:--|
+# | Out of bounds | `compute-sanitizer ./halve 1000` reports an invalid read, with its line, thread and block |
+# | Race | `--tool racecheck`, for shared memory only |
+# | Unset value | `--tool initcheck`, for global memory |
+# | Memory never freed | `--leak-check full` |
+#
+# **Nsight Compute** counts. `ncu --set full ./halve` prints a section for each question that you have learnt to ask.
+
+# %%
+warplab.profile(main)
+
+# %% [markdown]
+# | On this card | In Nsight Compute |
+# |:--|:--|
+# | modelled time | *Duration*, which is measured |
+# | limited by | *GPU Speed Of Light Throughput*: is *Memory* or *Compute* nearer to 100%? |
+# | requests and sectors | *Memory Workload Analysis*, or `--metrics l1tex__t_sectors_pipe_lsu_mem_global_op_ld.sum` |
+# | active lanes | *Warp State Statistics*: *Avg. Not Predicated Off Threads Per Warp* |
+# | occupancy | *Occupancy*: *Theoretical Occupancy* |
+#
 # ## Summary
 #
 # - CUDA C++ has the same threads, blocks and memory as Numba. You add types, and pass sizes by hand.
 # - A pointer is only an address. Write `x[row * cols + col]`, with the row length of that very array.
 # - `0.5` is a double, and `1 / 2` is 0. Write `0.5f`.
 # - Both languages compile to PTX, where you can see each load, store and address.
+# - In a whole program, check every call, and every launch twice. Small overruns still need a tool.
 #
 # **Explain why.** A kernel reads each pixel's right-hand neighbour, in every row but the last, and forgets to guard the
 # last column. In Numba, the virtual GPU reports `x[row, col + 1]` as out of bounds. Why does it report nothing for the
@@ -388,7 +471,9 @@ table[["warp_instructions", "modelled µs", "bound"]]
 #    Why may the compiler treat that one differently?
 # 2. Write `add` with a grid-stride loop; the grid has `gridDim.x * blockDim.x` threads. Find the loop's jump in the
 #    PTX.
-# 3. *Hard.* A `float4` is four floats, named `.x`, `.y`, `.z` and `.w`. Inside `add`, view `a` as
+# 3. Write `to_celsius_in_c(const float *fahrenheit, float *out, int n)` as a C++ function that launches your kernel,
+#    in a cell with no `main`. `warplab.check` takes it just as it took the Python one.
+# 4. *Hard.* A `float4` is four floats, named `.x`, `.y`, `.z` and `.w`. Inside `add`, view `a` as
 #    `(const float4 *)a`, and let each thread add four elements. What happens to the loads in the PTX, and to the number
 #    of requests? Handle lengths that are not multiples of 4.
 #

@@ -14,7 +14,7 @@ def check(
     file: Annotated[Path, typer.Argument(exists=True, dir_okay=False)],
     report: ReportOption = None,
 ) -> None:
-    """Judge the top-level name EXERCISE in a Python file, as grading would."""
+    """Judge the top-level name EXERCISE in a .py or .cu file, as grading would."""
     from warplab.exercises.course.lookup import exercise_named
 
     try:

@@ -7,10 +7,10 @@ from typing import Literal, Self
 import numpy as np
 
 from warplab.findings.finding import Step
-from warplab.findings.observer import lanes_of
 from warplab.findings.scene import Scene
 from warplab.gpu.addresses import OFFSET_BITS, PC_BITS
-from warplab.gpu.core.layout import ACCESS, BLOCK_SCOPE, STRONG
+from warplab.gpu.core.layout import ACCESS, BLOCK_SCOPE, STRONG, event_at, op_at
+from warplab.gpu.core.native import address_of, bytes_at, entry, longs_at
 from warplab.gpu.execution import Burst
 
 Verb = Literal["reads", "writes", "updates"]
@@ -70,33 +70,55 @@ class Touch:
     array: str  # in the student's words
     step: Step | None = None  # the kernel's line; a copy has none
     is_atomic: bool = False
+    is_for_the_host: bool = False  # an atomic of the scope `sys`, which the host may meet with its own
 
     @property
     def writes(self) -> bool:
         return self.verb != "reads"
 
 
+@entry
+def _follow_ranges(events: int, count: int, ops: int, is_watched: int, open_ranges: int, closed: int) -> int:
+    """Each op has a range that grows while its accesses carry on from it. Returns how many were closed."""
+    filled = 0
+    for position in range(count):
+        event = event_at(events, position)
+        if event.kind == ACCESS and bytes_at(is_watched)[event.region]:
+            site, width = (event.region + 0 << PC_BITS | event.pc) << OFFSET_BITS, op_at(ops, event.pc).width
+            latest = longs_at(open_ranges + 16 * event.pc)
+            low, high = latest[0], latest[1]
+            for lane in range(32):
+                if event.lanes >> lane & 1:
+                    start = site + event.offsets[lane]
+                    if low <= start <= high:
+                        high = max(high, start + width)
+                    else:
+                        longs_at(closed)[2 * filled], longs_at(closed)[2 * filled + 1] = low, high
+                        filled += high != 0
+                        low, high = start, start + width
+            latest[0], latest[1] = low, high
+    return filled
+
+
 class Footprint:
     """Each range is kept as a region, an op and an offset in one number, so that one sort serves all."""
 
-    def __init__(self, is_watched: np.ndarray) -> None:
+    def __init__(self, scene: Scene, is_watched: np.ndarray) -> None:
         """A flag for each region."""
-        self._is_watched = is_watched
-        self._scene: Scene | None = None
+        self._scene, self._is_watched, ops = scene, is_watched, scene.execution.ops
+        self._open, self._closed = np.zeros((ops.size, 2), np.uint64), np.empty((0, 2), np.uint64)
+        self._tables = address_of(ops), address_of(is_watched), address_of(self._open)
         self._parts: list[tuple[np.ndarray, np.ndarray]] = []
         self._room = _LOOSE_RANGES
 
-    def observe(self, scene: Scene, burst: Burst) -> None:
-        events, self._scene = burst.events, scene
-        events = events[(events["kind"] == ACCESS) & self._is_watched.take(events["region"], mode="clip")]
-        if not events.size:
+    def observe(self, burst: Burst) -> None:
+        if not burst.has(ACCESS):
             return
-        sites = (events["region"].astype(np.uint64) << PC_BITS | events["pc"].astype(np.uint64)) << OFFSET_BITS
-        lanes, widths = lanes_of(events), scene.execution.ops["width"][events["pc"]].astype(np.uint64)
-        starts = (sites[:, None] + events["offsets"])[lanes]
-        ends = starts + widths.repeat(np.bitwise_count(events["lanes"]))
-        gaps = (starts[1:] > ends[:-1]) | (starts[1:] < starts[:-1])  # most lanes carry on where the last one ended
-        self._parts.append((starts[np.r_[True, gaps]], ends[np.r_[gaps, True]]))
+        if self._closed.shape[0] < 32 * burst.events.size:
+            self._closed = np.empty((64 * burst.events.size, 2), np.uint64)
+        if not (count := _follow_ranges(burst.address, burst.events.size, *self._tables, address_of(self._closed))):
+            return
+        self._parts.append((self._closed[:count, 0].copy(), self._closed[:count, 1].copy()))
         self._room -= self._parts[-1][0].size
         if self._room < 0:
             self._room = _LOOSE_RANGES + self._merge()[0].size
@@ -114,16 +136,20 @@ class Footprint:
 
     def touches(self) -> list[tuple[int, Touch]]:
         """One for each array and line, with the address from which its ranges count."""
-        if not (self._parts and (scene := self._scene)):
+        scene, (starts, ends) = self._scene, self._open[self._open[:, 1] != 0].T
+        if not starts.size:
             return []
-        groups: dict[tuple[int, Verb, Step, bool], tuple[int, list[Ranges]]] = {}
+        self._parts.append((starts, ends))
+        groups: dict[tuple[int, Verb, Step, bool, bool], tuple[int, list[Ranges]]] = {}
         for region, pc, ranges in self._by_site():
             is_atomic = bool(scene.execution.ops["flags"][pc] & (STRONG | BLOCK_SCOPE) == STRONG)
-            groups.setdefault((region, scene.verb(pc), scene.step(pc, ""), is_atomic), (pc, []))[1].append(ranges)
+            is_for_the_host = is_atomic and ".sys" in scene.execution.program.instructions[pc].opcode
+            key = region, scene.verb(pc), scene.step(pc, ""), is_atomic, is_for_the_host
+            groups.setdefault(key, (pc, []))[1].append(ranges)
         touches = []
-        for (region, verb, step, is_atomic), (pc, parts) in groups.items():
+        for (region, verb, step, *kinds), (pc, parts) in groups.items():
             element = scene.element(region, parts[0].starts[0], pc)
             array = f"{element.kind} `{element.name}`" if element.name else f"a {element.kind}"
-            touch = Touch(verb, Ranges.union(parts), array, step, is_atomic)
+            touch = Touch(verb, Ranges.union(parts), array, step, *kinds)
             touches.append((int(scene.execution.regions["start"][region]), touch))
         return touches

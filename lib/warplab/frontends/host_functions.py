@@ -24,6 +24,7 @@ from warplab.gpu.launch import Pointer
 from warplab.ptx_reader.names import demangle
 from warplab.runtime.errors import KernelError
 
+_FLAGS = "-Xlinker=--export-dynamic", "-Dmain=warplab_unused_main", "-ldl"
 _MOST_FLOATS, _MOST_OTHERS = 8, 24  # see caller.c
 
 
@@ -55,7 +56,7 @@ class HostFunction:
         )
 
     def _command(self, target: int) -> list[str]:
-        program = self._cell.program(target, ["-Xlinker=--export-dynamic", str(toolkit() / CALLER), "-ldl"])
+        program = self._cell.program(target, [*_FLAGS, str(toolkit() / CALLER)])
         if not self._symbol:
             listing = subprocess.run(["nm", "--dynamic", "--defined-only", program], capture_output=True, text=True)
             symbols = [word for word in listing.stdout.split() if demangle(word) == self.__name__ and word[:3] != "_ZN"]

@@ -32,6 +32,7 @@ class Allocation:
     map: np.ndarray | None  # None once every byte is known to be set
     gpu: int | None  # None for host memory that is mapped
     awaits_values: bool = False  # a variable in constant memory that was given none, and still holds only its zeros
+    version: int = 0  # the memory's, when it was last written
 
 
 def _host_memory_bytes() -> int:
@@ -55,9 +56,19 @@ class Memory:
         self._versions = itertools.count(1)
         self.heaps = collections.defaultdict[int, Heap](Heap)  # by GPU
         self.version = 0  # while this stays the same, so does every byte, unless it is the host's
+        self.layout_changes = 0  # allocations and frees
+        self.epoch = 0  # while this stays the same, only the allocations change whose own version says so
 
-    def note_change(self) -> None:
+    def note_change(self, allocation: Allocation | None = None) -> None:
         self.version = next(self._versions)
+        if allocation:
+            allocation.version = self.version
+        else:
+            self.epoch = self.version
+
+    def _note_write(self, allocation: Allocation) -> None:
+        self.note_change(None if allocation.awaits_values else allocation)
+        allocation.awaits_values = False
 
     @property
     def used(self) -> int:
@@ -115,6 +126,7 @@ class Memory:
         self._used[gpu] += data.size
         map_address = 0 if map_ is None else address_of(map_)
         self._table[region] = (start, data.size, address_of(data), map_address, 0, space, 0, 0, 0)
+        self.layout_changes += 1
         self.note_change()
         return start
 
@@ -124,6 +136,7 @@ class Memory:
         self._used[allocation.gpu] -= allocation.data.size
         self._table[region] = 0
         self._freed.append(region)
+        self.layout_changes += 1
         self.note_change()
 
     def find(self, address: int) -> Allocation | None:
@@ -146,9 +159,9 @@ class Memory:
 
     def write(self, address: int, size: int, data: np.ndarray | int) -> None:
         allocation, span = self._span(address, size)
-        allocation.data[span], allocation.awaits_values = data, False
-        self.note_change()
-        if size == allocation.data.size:
+        allocation.data[span] = data
+        self._note_write(allocation)
+        if allocation.map is not None and size == allocation.data.size:
             self.stop_tracking(address)
         elif allocation.map is not None:
             allocation.map[span] = SET
@@ -159,8 +172,8 @@ class Memory:
         if origin.map is None:
             self.write(target, size, origin.data[origin_span])
             return
-        to.data[to_span], to.awaits_values = origin.data[origin_span], False
-        self.note_change()
+        to.data[to_span] = origin.data[origin_span]
+        self._note_write(to)
         if to.map is not None:
             to.map[to_span] = origin.map[origin_span]
 

@@ -187,22 +187,22 @@ class Launcher:
         resident_blocks = self._occupancy.blocks_per_sm * self._device.sm_count
         return Settings(resident_blocks, self._allowance.per_thread, tracks_unset=checks, is_plain=is_plain())
 
-    def _footprint(self, execution: Execution, notes_touches: bool) -> Footprint | None:
+    def _footprint(self, scene: Scene, notes_touches: bool) -> Footprint | None:
         """Touches of the host's memory are always noted."""
-        is_watched = np.zeros(execution.regions.size, bool)
+        is_watched = np.zeros(scene.execution.regions.size, bool)
         is_watched[slice(FIRST_LARGE_REGION, None) if notes_touches else self._memory.mapped_regions] = True
-        return Footprint(is_watched) if is_watched.any() else None
+        return Footprint(scene, is_watched) if is_watched.any() else None
 
     def run(self, checks: bool, notes_touches: bool = False) -> Outcome:
         settings = self._settings(checks)
         scene, findings = self._start(self._program, settings), list[Finding]()
-        footprint = self._footprint(scene.execution, notes_touches)
+        footprint = self._footprint(scene, notes_touches)
         traffic = TrafficCounter(scene.execution, assemble(self._program))
 
         def count(burst: Burst) -> None:
             traffic.observe(burst)
             if footprint:
-                footprint.observe(scene, burst)
+                footprint.observe(burst)
             self._forecast.update(scene.execution.blocks_done, 0)
 
         rehearsal = self._rehearsal(settings, findings) if checks and self._needs_rehearsal(settings) else nullcontext()

@@ -43,6 +43,8 @@ def _between_streams(earlier: Access, later: Access, shared: int) -> Finding:
     named = later if later.touch.step or not earlier.touch.step else earlier
     array = named.touch.array + f" of {named.work.name}" * bool(named.touch.step)
     rounds = " That line runs more than once, and these are two of its turns." * (first.site == second.site)
+    is_plain_copy = first.cost.kind == "copy to a GPU" and not first.stream.handle
+    rounds += " Even a plain copy from the host may return before its data has arrived." * is_plain_copy
     return Finding(
         "race",
         f"Race between {kind} on {array}",

@@ -67,7 +67,7 @@ class PinnedMemory:
         """The host may read what a GPU only reads."""
         pieces: dict[tuple[Pinned, int], list[Ranges]] = {}
         for block, touch, _ in accesses:
-            if isinstance(block, Pinned):
+            if isinstance(block, Pinned) and not touch.is_for_the_host:
                 pieces.setdefault((block, CLOSED if touch.writes else READ_ONLY), []).append(touch.ranges)
         for (block, level), parts in pieces.items():
             if block.guard:

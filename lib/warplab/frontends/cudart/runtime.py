@@ -116,12 +116,17 @@ class Runtime:
         except Unreachable as error:
             raise mistakes.unreachable(message.name, self.site, error.address) from None
 
+    def _find_site(self) -> Site:
+        """A launch comes by way of a stub, which has the kernel's own line."""
+        is_launch = self.message.name == "__cudaLaunchKernel"
+        return self.thread.launch_site if is_launch else self.sites.of(self.message.frames)
+
     def serve(self, message: Message) -> int:
         """A callback or a fault may come while another call is under way."""
         outer, self.message = self.message, message
         self.calls += message.name != "warplabTick"
         try:
-            with called_from(lambda: self.sites.of(message.frames)):
+            with called_from(self._find_site):
                 try:
                     return self._attempt(message)
                 except CudaError as error:

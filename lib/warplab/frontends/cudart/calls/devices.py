@@ -32,6 +32,7 @@ _MORE_ATTRIBUTES = {
 }
 # The fields of cudaDeviceProp. One that is left out is 0, which says that the device lacks it.
 _PROPERTIES = {
+    "accessPolicyMaxWindowSize": "MAX_ACCESS_POLICY_WINDOW_SIZE",
     "asyncEngineCount": "ASYNC_ENGINE_COUNT",
     "canMapHostMemory": "CAN_MAP_HOST_MEMORY",
     "computePreemptionSupported": "COMPUTE_PREEMPTION_SUPPORTED",
@@ -53,6 +54,7 @@ _PROPERTIES = {
     "minor": "COMPUTE_CAPABILITY_MINOR",
     "multiProcessorCount": "MULTIPROCESSOR_COUNT",
     "pciBusID": "PCI_BUS_ID",
+    "persistingL2CacheMaxSize": "MAX_PERSISTING_L2_CACHE_SIZE",
     "regsPerBlock": "MAX_REGISTERS_PER_BLOCK",
     "regsPerMultiprocessor": "MAX_REGISTERS_PER_MULTIPROCESSOR",
     "reservedSharedMemPerBlock": "RESERVED_SHARED_MEMORY_PER_BLOCK",
@@ -82,7 +84,10 @@ class Settings(dict[tuple[int, str], int]):
 
 
 def _attributes(runtime: Runtime, gpu: int) -> dict[str, int]:
-    return attributes_of(runtime.driver.device, runtime.driver.require_gpu(gpu)) | _MORE_ATTRIBUTES
+    device = runtime.driver.device
+    persisting = {"MAX_PERSISTING_L2_CACHE_SIZE": device.l2_bytes * 3 // 4, "MAX_ACCESS_POLICY_WINDOW_SIZE": 2**27}
+    known = attributes_of(device, runtime.driver.require_gpu(gpu)) | _MORE_ATTRIBUTES
+    return known | {name: size * (device.target >= 80) for name, size in persisting.items()}
 
 
 def _answer(names: str, value: Callable[[Runtime], int]) -> None:

@@ -27,7 +27,9 @@ class Patience:
 
 
 @call("warplabFault", needs_context=False)
-def fault(runtime: Runtime, number: int, address: Ref, instruction: Ref) -> int:
+def fault(runtime: Runtime, number: int, address: int, instruction: Ref, registers: Ref) -> int:
+    """An x86 does not say which address it was, if that has more than 48 bits. Then one of the `registers` holds it."""
+    address = next(filter(runtime.allocations.near, registers.all(16) if registers else ()), address)
     site, allocation = runtime.sites.of(runtime.message.frames, instruction), runtime.allocations.near(address)
     with called_from(lambda: site):
         if not (number == signal.SIGSEGV and allocation and runtime.host.let_through(allocation, address)):

@@ -3,7 +3,6 @@
 import bisect
 from typing import Any
 
-from warplab.driver.calls import called_from
 from warplab.frontends.cudart import mistakes
 from warplab.frontends.cudart.calls.memory import device_address
 from warplab.frontends.cudart.graph import Action
@@ -21,7 +20,14 @@ _STATUSES = {
     "CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES": "cudaErrorLaunchOutOfResources",
     "CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE": "cudaErrorCooperativeLaunchTooLarge",
 }
-_ADVICE = ("Ignore", "AccessPolicyWindow", "SynchronizationPolicy", "Priority", "PreferredSharedMemoryCarveout")
+_ADVICE: tuple[str, ...] = (
+    "Ignore",
+    "AccessPolicyWindow",
+    "SynchronizationPolicy",
+    "Priority",
+    "PreferredSharedMemoryCarveout",
+)
+_ADVICE += ("ProgrammaticStreamSerialization", "MemSyncDomain", "MemSyncDomainMap")
 _DYNAMIC_SHARED, _CARVEOUT = (
     f"cudaFuncAttribute{name}" for name in ("MaxDynamicSharedMemorySize", "PreferredSharedMemoryCarveout")
 )
@@ -127,12 +133,11 @@ def pop_configuration(runtime: Runtime, *results: Ref) -> None:
 @call("__cudaLaunchKernel")
 def launch_with_brackets(runtime: Runtime, function: Ref, *rest: Any) -> None:
     """Nothing returns its error, so it is a mistake unless the program asks."""
-    site = runtime.thread.launch_site
     try:
-        with called_from(lambda: site), as_cuda_errors():
+        with as_cuda_errors():
             launch_kernel(runtime, function, *rest)
     except CudaError as error:
-        runtime.thread.unchecked.append((runtime.kernels[function].name, site, error))
+        runtime.thread.unchecked.append((runtime.kernels[function].name, runtime.site, error))
         raise CudaError(error.status) from None
 
 

@@ -17,6 +17,6 @@ extern cudaError_t __cudaLaunchKernel(cudaKernel_t kernel, dim3 grid, dim3 block
                                       cudaStream_t stream);
 
 /* Returns whether the instruction may be tried again. */
-extern int warplabFault(int number, void *address, void *instruction);
+extern int warplabFault(int number, void *address, void *instruction, size_t *registers);
 /* Says that the host is busy. `state` is a digest of its registers, or 0. */
 extern void warplabTick(size_t state, void *instruction);

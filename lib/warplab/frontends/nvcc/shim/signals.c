@@ -26,7 +26,9 @@ static size_t digest(size_t hash, const void *data, size_t size) {
 }
 
 static void on_fault(int number, siginfo_t *details, void *context) {
-    if (!warplabFault(number, details->si_addr, INSTRUCTION(&((ucontext_t *)context)->uc_mcontext))) {
+    mcontext_t *state = &((ucontext_t *)context)->uc_mcontext;
+    size_t *registers = details->si_code == SI_KERNEL ? (size_t *)state : NULL;
+    if (!warplabFault(number, details->si_addr, INSTRUCTION(state), registers)) {
         signal(number, SIG_DFL);
         raise(number);
     }
