@@ -3,10 +3,8 @@
 import re
 
 _KERNEL = re.compile(r"__global__\s+(?:\w+\s+){1,3}?(?:__launch_bounds__\([^)]*\)\s*)?(\w+)\s*\(")
-MAY_NEED_NVCC = re.compile(r"<<<|\bcudaMem|\bint main\b|#\s*include\s*[<\"](?!cuda|cooperative_groups|mma\.h)")
-_NOT_CODE = re.compile(
-    r"""//[^\n]*|/\*.*?\*/|"(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)'|^[ \t]*#(?:\\\n|[^\n])*""", re.S | re.M
-)
+_OTHER_HEADER = re.compile(r"#\s*include\s*[<\"](?!cuda[_/.]|cooperative_groups|mma\.h)")
+_NOT_CODE = re.compile(r"""(?sm)//[^\n]*|/\*.*?(?:\*/|\Z)|"(?:[^"\\\n]|\\.)*"?|'\\?.'|^[ \t]*#(?:\\\n|[^\n])*""")
 _HEAD = re.compile(r"([\w\s:*&]+?)\b(\w+)\s*\(([^()]*)\)\s*")
 _NOT_CALLABLE = re.compile(r"\b(?:__global__|__device__|static|inline|constexpr)\b|::\s*$")
 _OF_A_KERNEL = re.compile(r"\b(?:threadIdx|blockIdx)\b")
@@ -31,3 +29,8 @@ def host_functions(source: str) -> dict[str, str]:
 def names_in(source: str) -> list[str]:
     """Those that a %%cuda cell defines."""
     return [*_KERNEL.findall(source), *host_functions(source)]
+
+
+def needs_nvcc(source: str) -> bool:
+    """NVRTC has no host code, and only CUDA's own headers."""
+    return bool(_OTHER_HEADER.search(source) or host_functions(source))

@@ -161,10 +161,11 @@ __global__ void descend(long *x, int depth) {
     *x = 10 * *x + depth;
     append_digit<<<1, 1, 0, cudaStreamTailLaunch>>>(x, 6 + depth);
     if (depth < 3) descend<<<1, 1>>>(x, depth + 1);
+    if (depth == 1) cudaMemcpyAsync(x + 1, x, sizeof *x, cudaMemcpyDeviceToDevice, cudaStreamTailLaunch);
 }
 
 CASE(launches_from_a_kernel) {
-    long *x = on_device(counting<long>(1));
+    long *x = on_device(counting<long>(2));
     descend<<<1, 1>>>(x, 1);
-    CHECK(taken(x, 1)[0] == 123987);
+    CHECK(taken(x, 2)[1] == 123987);
 }

@@ -257,6 +257,29 @@ CASE(built_graphs_can_be_changed) {
     OK(cudaFree(x));
 }
 
+__global__ void count_down(int *x, cudaGraphConditionalHandle goes_on) {
+    x[0] += 10;
+    cudaGraphSetConditional(goes_on, --x[3]);
+}
+
+CASE(a_graph_loops_while_its_kernel_says_so) {
+    int *x = on_device(counting<int>(4));
+    cudaGraph_t graph;
+    cudaGraphExec_t executable;
+    cudaGraphNode_t node;
+    cudaStream_t stream;
+    cudaGraphNodeParams loop = {cudaGraphNodeTypeConditional};
+    loop.conditional.type = cudaGraphCondTypeWhile, loop.conditional.size = 1;
+    OK(cudaGraphCreate(&graph, 0) || cudaStreamCreate(&stream));
+    OK(cudaGraphConditionalHandleCreate(&loop.conditional.handle, graph, 1, cudaGraphCondAssignDefault));
+    OK(cudaGraphAddNode(&node, graph, nullptr, nullptr, 0, &loop));
+    OK(cudaStreamBeginCaptureToGraph(stream, loop.conditional.phGraph_out[0], 0, 0, 0, cudaStreamCaptureModeGlobal));
+    count_down<<<1, 1, 0, stream>>>(x, loop.conditional.handle);
+    OK(cudaStreamEndCapture(stream, nullptr) || cudaGraphInstantiate(&executable, graph, 0));
+    OK(cudaGraphLaunch(executable, stream));
+    CHECK(taken(x, 1)[0] == 30);
+}
+
 CASE(properties_agree_with_attributes) {
     cudaDeviceProp properties;
     int sms, threads, blocks, grid, block;

@@ -115,7 +115,7 @@ def test_a_makefile_builds_a_program_that_starts_by_itself(folder):
     assert made.returncode == 0, made.stderr
     done = call(folder, "./program")
     assert (done.returncode, done.stdout) == (0, "42\n"), done.stderr
-    assert "1 launch on a virtual L4" in done.stderr
+    assert "1 launch on a virtual L4" in done.stderr and "_Z" not in done.stderr
     done = call(folder, "warplab", "run", "--device", "t4", "./program")
     assert done.returncode == 1
     assert "built for sm_86, and this GPU is sm_75. Run it with `--device l4`" in done.stderr

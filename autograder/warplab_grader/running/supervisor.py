@@ -1,25 +1,29 @@
 """Sees a script through the sandbox. A step that crashes or hangs is left out, and the rest start again."""
 
+import ast
+import contextlib
 import time
-from collections.abc import Mapping
+import warnings
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
 import msgspec
 
-from warplab.c_source import MAY_NEED_NVCC
+from warplab.c_source import needs_nvcc
 from warplab.exercises.plans.values import pack
 from warplab.exercises.spec.exercise import ChoiceExercise, Exercise, FunctionExercise, IrExercise, KernelExercise
-from warplab.frontends.nvcc.toolkit import HOME_VARIABLE, place_of_toolkit, toolkit
+from warplab.frontends.nvcc.toolkit import HOME_VARIABLE, toolkit
 from warplab.frontends.nvcc.wheels import place_of
 from warplab.gpu.core.native import cache_directory
-from warplab.installing import InstallError, is_made
+from warplab.installing import InstallError
 from warplab_grader.running.protocol import SCRIPT_FILE, Outcome, Outline, Script
 from warplab_grader.sandbox.process import Policy, Sandboxed, Stopped
 
 STOPS_ALLOWED = 12
 STEPS_OF_TIME = 5  # the whole script may take as long as this many of its steps
 _START_SECONDS = 300
+_PROCESSES_WITH_NVCC = 1024  # a build starts about 30, and each case one
 
 
 class GraderFailure(Exception):
@@ -45,20 +49,27 @@ def _engine_cache() -> dict[str, bytes]:
     return {str(Path(".cache/warplab", path.relative_to(cache.parent))): path.read_bytes() for path in files}
 
 
+def _texts_in(script: Script, files: Mapping[str, bytes]) -> Iterator[str]:
+    """All that could be C++."""
+    yield from (data.decode(errors="replace") for name, data in files.items() if name.endswith(".cu"))
+    for source in script.sources.values():
+        with contextlib.suppress(SyntaxError, ValueError, RecursionError), warnings.catch_warnings(action="ignore"):
+            constants = [node.value for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Constant)]
+            yield from (value for value in constants if isinstance(value, str))
+
+
 def _with_nvcc(policy: Policy, script: Script, files: Mapping[str, bytes]) -> Policy:
     """The sandbox can install nothing, and a missing compiler must not cost a student marks."""
-    texts = [
-        *script.sources.values(),
-        *(data.decode(errors="replace") for name, data in files.items() if name.endswith(".cu")),
-    ]
-    if not any(map(MAY_NEED_NVCC.search, texts)) and not is_made(place_of_toolkit()):
+    if not any(map(needs_nvcc, _texts_in(script, files))):
         return policy
     try:
         home = str(toolkit())
     except InstallError as error:
         raise GraderFailure(str(error)) from None
     readable = *policy.readable, home, str(place_of("nvcc"))
-    return replace(policy, readable=readable, variables=(*policy.variables, (HOME_VARIABLE, home)))
+    return replace(
+        policy, readable=readable, variables=(*policy.variables, (HOME_VARIABLE, home)), processes=_PROCESSES_WITH_NVCC
+    )
 
 
 def _next_outcome(process: Sandboxed, seconds: float) -> Outcome:

@@ -38,6 +38,7 @@ class Policy:
     hidden: tuple[str, ...] = ()  # even where they lie among the installed software
     readable: tuple[str, ...] = ()
     variables: tuple[tuple[str, str], ...] = ()  # for its environment
+    processes: int = PROCESSES
 
 
 def _import_path() -> list[str]:
@@ -75,7 +76,7 @@ class Sandboxed:
             "confined": policy.confined,
             "readable": [*software, *policy.readable],
             "hidden": [*map(str, _ANSWERS), *policy.hidden],
-        } | {"memory": MEMORY_BYTES, "disk": DISK_BYTES, "processes": PROCESSES}
+        } | {"memory": MEMORY_BYTES, "disk": DISK_BYTES, "processes": policy.processes}
         self._warden = subprocess.Popen(
             [sys.executable, "-P", "-S", "-m", f"{__package__}.warden", json.dumps(terms)],
             stdin=subprocess.PIPE,

@@ -15,7 +15,7 @@ from warplab.findings.race_remedies import diagnose, lost_update_in_a_program
 from warplab.findings.race_scan import GROUP, PLANES, SPELT_OUT
 from warplab.findings.read_only import read_only_regions
 from warplab.findings.scene import Scene
-from warplab.gpu.addresses import FIRST_SHARED_REGION, SHARED, round_up
+from warplab.gpu.addresses import FIRST_SHARED_REGION, SHARED, region_of, round_up
 from warplab.gpu.core.layout import COPY_LANDED, WRITES
 from warplab.gpu.core.native import address_of, sparse_zeros
 from warplab.gpu.execution import Burst
@@ -85,6 +85,8 @@ class RaceObserver(Observer):
         """Cells are as large as the smallest element that has been accessed."""
         index, shift = int(self._scan["wanted_shadow"]), int(self._scan["wanted_shift"])
         shadow = self._shadows[index]
+        if region == region_of(self.scene.execution.host_calls.heap.start):
+            shift = 0  # it is too large to be refined later
         count = round_up(-(-int(self.scene.execution.regions["size"][region]) >> shift), GROUP)
         planes = sparse_zeros(PLANES * (count + count // GROUP), np.int64).reshape(PLANES, -1)  # few are ever used
         if (coarse := self._cells.get(index)) is not None:

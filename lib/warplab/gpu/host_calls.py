@@ -32,7 +32,7 @@ class HostCalls:
     def __init__(self, heap: Heap, prints: bool) -> None:
         self.printed: list[str] = []
         self.children: list[Child] = []
-        self._heap, self._room_to_print = heap, _MAX_PRINTED * prints
+        self.heap, self._room_to_print = heap, _MAX_PRINTED * prints
 
     def of(self, opcode: str) -> Callable[[Reader, int, int], int | None]:
         return getattr(self, f"_{opcode.partition('.')[2] or 'trap'}")
@@ -49,18 +49,18 @@ class HostCalls:
         raise Halt("trap", "")
 
     def _malloc(self, _: Reader, size: int, __: int) -> int:
-        return self._heap.allocate(size)
+        return self.heap.allocate(size)
 
     def _free(self, _: Reader, address: int, __: int) -> None:
-        if not self._heap.free(address):
+        if not self.heap.free(address):
             raise Halt("free", "")
 
     def _launch_buffer(self, *_: object) -> int:
-        return self._heap.allocate(LAUNCH_HEADER.size + _MAX_ARGUMENTS, is_charged=False)
+        return self.heap.allocate(LAUNCH_HEADER.size + _MAX_ARGUMENTS, is_charged=False)
 
     def _launch(self, read: Reader, buffer: int, stream: int) -> None:
         data = read(buffer, LAUNCH_HEADER.size + _MAX_ARGUMENTS)
-        if len(data) < LAUNCH_HEADER.size or not self._heap.free(buffer):
+        if len(data) < LAUNCH_HEADER.size or not self.heap.free(buffer):
             raise Halt("trap", "")
         kernel, x, y, z, width, height, depth, shared = LAUNCH_HEADER.unpack_from(data)
         geometry = Geometry((x, y, z), (width, height, depth), shared)

@@ -10,9 +10,15 @@ def plain_name(name: str) -> str:
     return name.partition("@")[0]
 
 
+def own_symbol(symbol: str) -> str:
+    """Without what -rdc puts before a static one, to tell the files apart."""
+    prefix = re.match(r"__nv_static_(\d{1,4})_", symbol)
+    return symbol[prefix.end() + int(prefix[1]) + 1 :] if prefix else symbol
+
+
 def demangle(symbol: str) -> str:
     """The last part of a C++ name: `_Z5scalePf` is `scale`, and its variable `_ZZ5scalePfE4tile` is `tile`."""
-    if not symbol.startswith("_Z"):
+    if not (symbol := own_symbol(symbol)).startswith("_Z"):
         return symbol
     if symbol.startswith("_ZZ"):
         tails = re.finditer(r"E(\d{1,4})(?=(\w+)$)", symbol)

@@ -8,6 +8,7 @@ from warplab.driver.real.card import Card
 from warplab.driver.virtual.history import busiest_engine
 from warplab.exercises.judging.cases import arguments, describe_case, right_results
 from warplab.exercises.plans.measuring import Measurement, measure
+from warplab.exercises.plans.recording import wants_sizes
 from warplab.exercises.plans.references import run_reference
 from warplab.exercises.plans.replay import Replay
 from warplab.exercises.spec.exercise import KernelExercise, Level, Reference, Sizes
@@ -19,7 +20,8 @@ def _run_reference(exercise: KernelExercise, reference: Reference) -> Replay:
     assert exercise.speed
     arrays, scalars = arguments(exercise, exercise.speed.sizes, ""), exercise.scalars(*exercise.speed.sizes)
     homes = list(map(exercise.home, exercise.shapes(*exercise.speed.sizes)))
-    return run_reference(reference, *arrays, device=exercise.device, scalars=scalars.values(), homes=homes)
+    numbers = [*scalars.values(), *exercise.speed.sizes * wants_sizes(exercise, reference)]
+    return run_reference(reference, *arrays, device=exercise.device, scalars=numbers, homes=homes)
 
 
 _recent_reference = functools.lru_cache(maxsize=4)(_run_reference)  # each holds its arrays

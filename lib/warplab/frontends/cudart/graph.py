@@ -27,12 +27,13 @@ class Node:
 class Graph:
     nodes: list[Node] = field(default_factory=list)
     originals: dict[Node, Node] = field(default_factory=dict)  # for a copy: its node for each of the original's
+    resets: list[Callable[[], None]] = field(default_factory=list)  # of its conditions, before each launch
 
     def copy(self) -> "Graph":
         copies = {node: replace(node, handle=0) for node in self.nodes}
         for node in copies.values():
             node.after = [copies[earlier] for earlier in node.after]
-        return Graph(list(copies.values()), copies)
+        return Graph(list(copies.values()), copies, self.resets)
 
     def in_order(self) -> list[Node]:
         """Raises CycleError."""
@@ -53,6 +54,8 @@ class Graph:
                 driver.wait_for_event(branch, done[node])
 
         is_chain = len({tuple(node.after[:1]) for node in self.nodes}) == len(self.nodes)
+        for reset in self.resets:
+            reset()
         mark(None, stream)
         for node in self.in_order():
             earlier: list[Node | None] = [*node.after] or [None]

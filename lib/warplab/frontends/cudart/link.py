@@ -139,13 +139,19 @@ class Link:
             text += self.read(address + len(text), mmap.PAGESIZE - (address + len(text)) % mmap.PAGESIZE).tobytes()
         return text.partition(b"\0")[0].decode(errors="replace")
 
-    def give_text(self, verb: Verb, text: str) -> int:
-        """To PRINT, or to KEEP at the address that this returns."""
-        data, result = text.encode(errors="replace"), 0
-        for part in (data[start : start + _STAGE] for start in range(0, len(data), _STAGE)):
-            self._map[: len(part)] = part
-            result = self.order(verb, 0, len(part))
-        return result
+    def _give(self, verb: Verb, data: bytes) -> int:
+        self._map[: len(data)] = data
+        return self.order(verb, 0, len(data))
+
+    def print(self, text: str) -> None:
+        """By way of the program's own stdout."""
+        data = text.encode(errors="replace")
+        for start in range(0, len(data), _STAGE):
+            self._give(Verb.PRINT, data[start : start + _STAGE])
+
+    def keep(self, value: str | list[int]) -> int:
+        """The address of a lasting copy in the program, of a text or of some handles."""
+        return self._give(Verb.KEEP, value.encode() if isinstance(value, str) else np.array(value, np.uint64).tobytes())
 
     def locate(self, instruction: int) -> tuple[str, int]:
         """The library that holds it, or "" for the program itself, and its address there."""

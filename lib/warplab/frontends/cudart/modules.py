@@ -14,7 +14,7 @@ from warplab.frontends.cudart.link import Link
 from warplab.frontends.cudart.table import CudaError
 from warplab.gpu.devices import DEVICES, STATIC_SHARED_LIMIT
 from warplab.gpu.launch import Code
-from warplab.ptx_reader.names import demangle
+from warplab.ptx_reader.names import demangle, own_symbol
 from warplab.ptx_reader.parser import kernel_signatures, unquote
 from warplab.ptx_reader.slicing import Sliced
 
@@ -92,7 +92,7 @@ def _top_level(text: str, separator: str) -> list[str]:
 @functools.lru_cache(maxsize=1024)
 def _signature(symbol: str) -> tuple[str, list[str]]:
     """The name with its template's arguments, if they are short, and the types of the parameters."""
-    text = subprocess.run(["c++filt", symbol], capture_output=True, text=True).stdout.strip()
+    text = subprocess.run(["c++filt", own_symbol(symbol)], capture_output=True, text=True).stdout.strip()
     name = demangle(symbol)
     found = re.search(rf"\b{re.escape(name)}(<.*?>)?\((.*)\)$", text)
     if not found:

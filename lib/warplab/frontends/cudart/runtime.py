@@ -8,15 +8,16 @@ from typing import Any
 
 from warplab.driver.calls import Driver, called_from, calling_site
 from warplab.driver.commands import Site
+from warplab.driver.virtual.machine import VirtualMachine
 from warplab.findings.finding import Finding
 from warplab.frontends.cudart import mistakes
 from warplab.frontends.cudart.allocations import Allocations
 from warplab.frontends.cudart.graph import Action, Capture, Graph, Node
 from warplab.frontends.cudart.host_memory import HostMemory
-from warplab.frontends.cudart.link import Link, Message, Unreachable, Verb
+from warplab.frontends.cudart.link import Link, Message, Unreachable
 from warplab.frontends.cudart.modules import Kernel, Module
 from warplab.frontends.cudart.sites import Sites
-from warplab.frontends.cudart.table import CALLS, CudaError, Handles, T, as_cuda_errors, require
+from warplab.frontends.cudart.table import CALLS, CudaError, Handles, NotThere, T, as_cuda_errors, require
 from warplab.frontends.cudart.values import Values
 from warplab.ptx_reader.errors import PtxError
 from warplab.runtime.errors import Explained
@@ -90,6 +91,12 @@ class Runtime:
     def thread(self) -> Thread:
         return self.threads[self.message.value]
 
+    def machine_for(self, feature: str) -> VirtualMachine:
+        """For what a plan cannot hold."""
+        if not (isinstance(self.driver.backend, VirtualMachine) and self.link.shares_memory):
+            raise NotThere(f"{feature} in a function that Python calls, or in the grader's sandbox")
+        return self.driver.backend
+
     @property
     def site(self) -> Site:
         return calling_site()
@@ -151,7 +158,7 @@ class Runtime:
 
     def flush_printed(self) -> None:
         text, self.printed = self.printed, ""
-        self.link.give_text(Verb.PRINT, text)
+        self.link.print(text)
 
     def waited(self) -> None:
         """Now the host learns what its kernels have printed, and whether one has faulted."""

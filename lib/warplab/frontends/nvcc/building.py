@@ -54,8 +54,10 @@ class Cell:
 
     def program(self, target: int, flags: Sequence[str] = ()) -> Path:
         if target not in self._programs:
-            program = self.source.with_name(f"sm_{target}")
-            self.warnings = build_program(self.source, program, target, [*self.flags, *flags])
+            built, program = self.source.with_name("built"), self.source.with_name(f"sm_{target}")
+            self.warnings = build_program(self.source, built, target, [*self.flags, *flags])
+            program.touch(0o755, exist_ok=False)  # in the grader's sandbox, the linker cannot change a file's mode
+            program.write_bytes(built.read_bytes())
             self._programs[target] = program
         return self._programs[target]
 

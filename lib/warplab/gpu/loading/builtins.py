@@ -88,6 +88,58 @@ _HEAP_AND_LAUNCHES = """
     warplab.launch %buffer, %stream;
     st.param.b32 [status], 0;
 }
+
+.visible .entry cudaMemcpyAsync(.param .b64 target, .param .b64 source, .param .b64 size) {
+    .reg .b64 %target, %source, %size, %at;
+    .reg .b32 %block, %thread, %byte;
+    .reg .pred %is_past;
+    ld.param.b64 %target, [target];
+    ld.param.b64 %source, [source];
+    ld.param.b64 %size, [size];
+    mov.u32 %block, %ctaid.x;
+    mov.u32 %thread, %tid.x;
+    cvt.u64.u32 %at, %thread;
+    mad.wide.u32 %at, %block, 256, %at;
+    setp.ge.u64 %is_past, %at, %size;
+    @%is_past ret;
+    add.u64 %source, %source, %at;
+    add.u64 %target, %target, %at;
+    ld.global.u8 %byte, [%source];
+    st.global.u8 [%target], %byte;
+}
+
+.visible .func (.param .b32 status) __cudaCDP2MemcpyAsync(
+    .param .b64 target, .param .b64 source, .param .b64 size, .param .b32 kind, .param .b64 stream
+) {
+    .reg .b64 %buffer, %value;
+    .reg .b32 %blocks;
+    warplab.launch_buffer %buffer;
+    mov.u64 %value, cudaMemcpyAsync;
+    st.global.b64 [%buffer], %value;
+    ld.param.b64 %value, [target];
+    st.global.b64 [%buffer+HEADER], %value;
+    ld.param.b64 %value, [source];
+    st.global.b64 [%buffer+HEADER+8], %value;
+    ld.param.b64 %value, [size];
+    st.global.b64 [%buffer+HEADER+16], %value;
+    shr.u64 %value, %value, 8;
+    cvt.u32.u64 %blocks, %value;
+    add.u32 %blocks, %blocks, 1;
+    st.global.v2.b32 [%buffer+8], {%blocks, 1};
+    st.global.v4.b32 [%buffer+16], {1, 256, 1, 1};
+    st.global.b32 [%buffer+32], 0;
+    ld.param.b64 %value, [stream];
+    warplab.launch %buffer, %value;
+    st.param.b32 [status], 0;
+}
+
+.visible .func cudaGraphSetConditional(.param .b64 handle, .param .b32 value) {
+    .reg .b64 %handle;
+    .reg .b32 %value;
+    ld.param.b64 %handle, [handle];
+    ld.param.b32 %value, [value];
+    st.global.b32 [%handle], %value;
+}
 """
 _WORDS = [*(f"{name}+{offset}" for name in ("grid", "block") for offset in (0, 4, 8)), "shared"]
 _GEOMETRY = "".join(
@@ -127,7 +179,7 @@ _ERROR_STRING = """
 
 def builtins_for(texts: Sequence[str]) -> str:
     """Most kernels need only the first few, and the rest take milliseconds to read."""
-    if not any(name in text for text in texts for name in ("malloc", "free", "__cudaCDP2")):
+    if not any(name in text for text in texts for name in ("malloc", "free", "__cudaCDP2", "cudaGraphSet")):
         return _USUAL
     more = _HEAP_AND_LAUNCHES.replace("GEOMETRY", _GEOMETRY).replace("HEADER", str(LAUNCH_HEADER.size))
     return "".join([_USUAL, more, _ERROR_STRING, *itertools.starmap(_succeeding, _ALWAYS_KEPT.items())])

@@ -9,7 +9,6 @@ import numpy as np
 
 from warplab.frontends.cudart import mistakes
 from warplab.frontends.cudart.calls.copies import Side, checked, copy_now
-from warplab.frontends.cudart.link import Verb
 from warplab.frontends.cudart.runtime import Runtime
 from warplab.frontends.cudart.table import Handles, NotThere, call, require
 from warplab.frontends.cudart.values import Name, Ref
@@ -147,7 +146,7 @@ call("cublasCreate_v2")(lambda runtime, result: result.set(runtime.state(Context
 call("cublasGetStream_v2")(lambda runtime, handle, result: result.set(runtime.state(Contexts)[handle].stream))
 call("cublasSetStream_v2")(lambda runtime, handle, stream: setattr(runtime.state(Contexts)[handle], "stream", stream))
 call("cublasSetMathMode")(lambda runtime, handle, mode: setattr(runtime.state(Contexts)[handle], "math", mode))
-call("cublasGetStatusName cublasGetStatusString", False)(lambda runtime, name: runtime.link.give_text(Verb.KEEP, name))
+call("cublasGetStatusName cublasGetStatusString", False)(lambda runtime, name: runtime.link.keep(name))
 
 
 @call("cublasSetPointerMode_v2")

@@ -8,7 +8,6 @@ import numpy as np
 from cuda.bindings.driver import CUdevice_attribute
 
 from warplab.driver.attributes import PITCH_ALIGNMENT, TEXTURE_ALIGNMENT, TEXTURE_LIMITS, attributes_of
-from warplab.driver.virtual.machine import VirtualMachine
 from warplab.frontends.cudart.calls.memory import release
 from warplab.frontends.cudart.runtime import Runtime
 from warplab.frontends.cudart.table import call, require
@@ -162,7 +161,8 @@ def get_bus(runtime: Runtime, text: Ref, length: int, gpu: int) -> None:
 @call("cudaDeviceSetLimit")
 def set_limit(runtime: Runtime, limit: Name, value: int) -> None:
     require(limit in _LIMITS, f"It has no limit {limit}.", "cudaErrorUnsupportedLimit")
-    if limit == "cudaLimitMallocHeapSize" and isinstance(machine := runtime.driver.backend, VirtualMachine):
+    if limit == "cudaLimitMallocHeapSize":
+        machine = runtime.machine_for("a heap of another size")
         require(not (heap := machine.memory.heaps[runtime.driver.gpu]).start, "A kernel has used the heap already.")
         heap.limit = value
     runtime.state(Settings)[runtime.driver.gpu, limit] = value

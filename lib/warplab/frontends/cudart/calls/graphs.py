@@ -24,6 +24,10 @@ def _register(runtime: Runtime, graph: Graph) -> int:
     return runtime.graphs.add(graph)
 
 
+def _handle_of(runtime: Runtime, graph: Graph) -> int:
+    return next((handle for handle, known in runtime.graphs.items() if known is graph), 0) or runtime.graphs.add(graph)
+
+
 def nodes_in(runtime: Runtime, graph: Graph, handles: Ref, count: int) -> list[Node]:
     nodes = [runtime.nodes[handle] for handle in handles.all(count)]
     require(all(node in graph.nodes for node in nodes), "A dependency is not a node of this graph.")
@@ -141,14 +145,29 @@ def end_capture(runtime: Runtime, handle: Ref, result: Ref) -> None:
     require(not capture.is_broken, "A call during the capture failed.", "cudaErrorStreamCaptureInvalidated")
     is_joined = _ancestors(capture.tails[stream]).issuperset(itertools.chain(*capture.tails.values()))
     require(is_joined, "The first stream must wait for each that joined.", "cudaErrorStreamCaptureUnjoined")
-    known = (number for number, graph in runtime.graphs.items() if graph is capture.graph)
-    result.set_if_given(next(known, 0) or runtime.graphs.add(capture.graph))
+    result.set_if_given(_handle_of(runtime, capture.graph))
 
 
-@call("cudaStreamIsCapturing")
-def is_capturing(runtime: Runtime, stream: Ref, status: Ref) -> None:
-    capture = runtime.captures.get(runtime.stream(stream))
+@call("cudaStreamIsCapturing cudaStreamGetCaptureInfo")
+def describe_capture(runtime: Runtime, handle: Ref, status: Ref, *results: Ref) -> None:
+    capture = runtime.captures.get(stream := runtime.stream(handle))
     status.set(1 + capture.is_broken if capture else 0)
+    if capture and results:
+        graph, tails = _handle_of(runtime, capture.graph), [node.handle for node in capture.tails[stream]]
+        for result, value in zip(results, (graph, graph, runtime.link.keep(tails), 0, len(tails)), strict=True):
+            result.set_if_given(value)
+
+
+@call("cudaStreamUpdateCaptureDependencies")
+def change_capture(runtime: Runtime, handle: Ref, nodes: Ref, _: Ref, count: int, replaces: int) -> None:
+    require(
+        (stream := runtime.stream(handle)) in runtime.captures, "It is not being captured.", "cudaErrorIllegalState"
+    )
+    capture = runtime.captures[stream]
+    capture.tails[stream] = [
+        *([] if replaces else capture.tails[stream]),
+        *nodes_in(runtime, capture.graph, nodes, count),
+    ]
 
 
 @call("cudaGraphInstantiate cudaGraphInstantiateWithFlags")

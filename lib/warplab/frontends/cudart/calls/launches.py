@@ -6,7 +6,6 @@ from typing import Any
 from warplab.frontends.cudart import mistakes
 from warplab.frontends.cudart.calls.memory import device_address
 from warplab.frontends.cudart.graph import Action
-from warplab.frontends.cudart.link import Verb
 from warplab.frontends.cudart.modules import Kernel, Parameter
 from warplab.frontends.cudart.runtime import Runtime
 from warplab.frontends.cudart.table import CudaError, NotThere, as_cuda_errors, call, require
@@ -182,7 +181,7 @@ def advise_kernel(runtime: Runtime, function: Ref, _: Name) -> None:
 
 @call("cudaFuncGetName")
 def get_name(runtime: Runtime, result: Ref, function: Ref) -> None:
-    result.set(runtime.link.give_text(Verb.KEEP, runtime.kernels[function].symbol))
+    result.set(runtime.link.keep(runtime.kernels[function].symbol))
 
 
 def _blocks_per_sm(runtime: Runtime, kernel: Kernel, threads: int, shared: int) -> int:

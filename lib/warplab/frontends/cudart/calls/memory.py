@@ -19,8 +19,7 @@ def allocate_on_device(runtime: Runtime, size: int) -> Allocation:
 def allocate_shared(runtime: Runtime, size: int, kind: Kind) -> Allocation:
     """The program and the GPU have the same pages, at the same address."""
     driver, status = runtime.driver, "cudaErrorMemoryAllocation"
-    if not runtime.link.shares_memory:
-        raise NotThere(f"{kind} memory in a function that Python calls. Use cudaMalloc")
+    runtime.machine_for(f"{kind} memory")
     if size > driver.free_and_total_bytes()[1] or (memory := runtime.link.shareable(size)) is None:
         raise CudaError(status, f"There is no room for {size:,} bytes.")
     if (address := driver.map(memory)) >= HOST_ADDRESSES.start or not runtime.link.share(memory, address):

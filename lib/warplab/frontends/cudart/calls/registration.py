@@ -2,11 +2,10 @@
 
 import functools
 
-from warplab.driver.virtual.machine import VirtualMachine
 from warplab.frontends.cudart.calls.memory import allocate_shared
 from warplab.frontends.cudart.modules import Kernel, Module
 from warplab.frontends.cudart.runtime import Runtime
-from warplab.frontends.cudart.table import NotThere, call
+from warplab.frontends.cudart.table import call
 from warplab.frontends.cudart.values import Ref
 
 
@@ -35,8 +34,7 @@ def register_variable(runtime: Runtime, module: Ref, variable: Ref, _: Ref, name
 def register_managed_variable(runtime: Runtime, handle: Ref, pointer: Ref, _: Ref, name: Ref) -> None:
     """It moves from the GPU's memory to managed memory, with its first value."""
     module, symbol, driver = runtime.modules[handle], runtime.link.read_text(name), runtime.driver
-    if not isinstance(machine := driver.backend, VirtualMachine):
-        raise NotThere("`__managed__` variables in a function that Python calls")
+    machine = runtime.machine_for("`__managed__` variables")
     address, size = driver.variable(module.variables, module.number, symbol)
     managed = allocate_shared(runtime, size, "managed")
     managed.view(managed.start, size)[:], managed.is_static = machine.memory.read(address, size), True

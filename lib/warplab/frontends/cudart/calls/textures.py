@@ -5,7 +5,6 @@ from dataclasses import replace
 import numpy as np
 
 from warplab.driver.attributes import PITCH_ALIGNMENT, TEXTURE_ALIGNMENT
-from warplab.driver.virtual.machine import VirtualMachine
 from warplab.frontends.cudart import mistakes
 from warplab.frontends.cudart.calls.arrays import Arrays, texel_bytes
 from warplab.frontends.cudart.calls.copies import checked
@@ -45,9 +44,7 @@ def _texels(runtime: Runtime, resource: Structure) -> Texture:
 
 def _create(runtime: Runtime, result: Ref, texture: Texture, resource: Ref, sampler: Ref) -> None:
     data, driver = np.frombuffer(texture.descriptor(), np.uint8), runtime.driver
-    if not isinstance(machine := driver.backend, VirtualMachine):
-        raise NotThere("textures in a function that Python calls")
-    machine.memory.write(handle := driver.allocate(data.size), data.size, data)
+    runtime.machine_for("textures").memory.write(handle := driver.allocate(data.size), data.size, data)
     runtime.state(Objects)[handle] = resource.raw(), sampler.raw()
     result.set(handle)
 
