@@ -4,6 +4,7 @@
     python benchmarks/outside_programs.py sgemm PATH                a checkout of siboehm/SGEMM_CUDA
 
 A program has passed if its own checks say so, by its exit status. The last column has warplab's findings of errors.
+One is too slow at the limit, or as soon as warplab says that a launch needs half as long again.
 """
 
 import argparse
@@ -25,6 +26,7 @@ from warplab.frontends.nvcc.toolkit import toolkit
 WARPLAB = [sys.executable, "-m", "warplab"]
 WAIVED = 2  # a sample's exit status where the hardware will not do
 REFUSAL = re.compile(r"virtual GPU does not (?:have|run|support) ([^\n]*?)\.?$", re.MULTILINE)
+FORECAST = re.compile(r"needs about (\d+) minutes more")
 NEEDS_MORE = re.compile(r"CUDA::(?!cudart)|find_package\((?!CUDAToolkit)|#include [<\"](?:curand|d3d|nvrtc)")
 
 
@@ -59,7 +61,8 @@ def run(name: str, folder: Path, command: list[str], limit: float, enough: str =
         words = [*WARPLAB, "run", "--report", str(report), "--host-seconds", str(limit), *command]
         child = subprocess.Popen(words, cwd=folder, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
         while child.poll() is None and time.monotonic() < start + limit:
-            if enough and enough in log.read_text(errors="replace"):
+            text = log.read_text(errors="replace")
+            if (enough and enough in text) or any(60 * int(n) > 1.5 * limit for n in FORECAST.findall(text)):
                 break
             time.sleep(0.1)
         seconds, was_stopped = time.monotonic() - start, child.poll() is None

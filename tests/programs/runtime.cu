@@ -190,6 +190,21 @@ CASE(host_functions_run_in_their_turn) {
     OK(cudaFreeHost(x));
 }
 
+__global__ void gate(volatile int *is_open) {
+    while (!*is_open) continue;
+}
+
+CASE(work_waits_behind_a_gate_that_the_host_opens) {
+    int *x = on_device(counting<int>(4)), *is_open;
+    OK(cudaMallocHost(&is_open, 4));
+    *is_open = 0;
+    gate<<<1, 1>>>(is_open);
+    add<<<1, 4>>>(x, 5, 4);
+    *is_open = 1;
+    CHECK(taken(x, 4)[3] == 8);
+    OK(cudaFreeHost(is_open));
+}
+
 CASE(each_thread_has_its_own_error) {
     std::vector<std::thread> threads;
     for (int number = 0; number < 4; number++) {

@@ -1,5 +1,6 @@
 """The exact bytes of global memory that a launch reads and writes, for holding it against other streams."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, Self
@@ -14,6 +15,7 @@ from warplab.gpu.core.native import address_of, bytes_at, entry, longs_at
 from warplab.gpu.execution import Burst
 
 Verb = Literal["reads", "writes", "updates"]
+_SYSTEM_WIDE = re.compile(r"\.(?:sys|volatile)\b")
 _LOOSE_RANGES = 2**16  # that may gather before they are merged
 
 
@@ -70,7 +72,7 @@ class Touch:
     array: str  # in the student's words
     step: Step | None = None  # the kernel's line; a copy has none
     is_atomic: bool = False
-    is_for_the_host: bool = False  # an atomic of the scope `sys`, which the host may meet with its own
+    is_for_the_host: bool = False  # an atomic of the scope `sys`, or a flag that is polled: the host may use it too
 
     @property
     def writes(self) -> bool:
@@ -143,7 +145,7 @@ class Footprint:
         groups: dict[tuple[int, Verb, Step, bool, bool], tuple[int, list[Ranges]]] = {}
         for region, pc, ranges in self._by_site():
             is_atomic = bool(scene.execution.ops["flags"][pc] & (STRONG | BLOCK_SCOPE) == STRONG)
-            is_for_the_host = is_atomic and ".sys" in scene.execution.program.instructions[pc].opcode
+            is_for_the_host = is_atomic and bool(_SYSTEM_WIDE.search(scene.execution.program.instructions[pc].opcode))
             key = region, scene.verb(pc), scene.step(pc, ""), is_atomic, is_for_the_host
             groups.setdefault(key, (pc, []))[1].append(ranges)
         touches = []

@@ -1,5 +1,6 @@
 """What CUDA's runtime remembers of a program, and the rules that all its calls share."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -23,6 +24,7 @@ from warplab.ptx_reader.errors import PtxError
 from warplab.runtime.errors import Explained
 
 _LEGACY_STREAM, _PER_THREAD_STREAM = 1, 2
+_ONLY_QUEUES = re.compile("Launch|Async|EventRecord|WaitEvent|[gG]emm")
 _CUBLAS_STATUSES = {"cudaErrorInvalidValue": "CUBLAS_STATUS_INVALID_VALUE"}
 
 
@@ -79,6 +81,7 @@ class Runtime:
         self.message = Message("", 0, 0, b"", b"")
         self.is_in_callback = False
         self._note, self._noted = audience.note, set[str]()
+        self._held: list[tuple[Site, int, Action, int]] = []  # until the host next waits: with its GPU and stream
         self._states: dict[type, Any] = {}
 
     def state(self, kind: type[T]) -> T:
@@ -119,6 +122,8 @@ class Runtime:
                 require(not self.sticky, "", self.sticky)
                 require(not self.is_in_callback, "A stream's callback may not call CUDA.", "cudaErrorNotPermitted")
             with self.driver.on_gpu(self.thread.gpu), as_cuda_errors():
+                if self._held and needs_context and not _ONLY_QUEUES.search(message.name):
+                    self.catch_up()
                 return handler(self, *self.values.arguments(message.name, message.arguments)) or 0
         except Unreachable as error:
             raise mistakes.unreachable(message.name, self.site, error.address) from None
@@ -187,8 +192,8 @@ class Runtime:
         node.handle = self.nodes.add(node)
         return node.handle
 
-    def enqueue(self, handle: int, kind: str, action: Action) -> None:
-        """Work runs at once, unless its stream is being captured. Nothing runs after a fault."""
+    def enqueue(self, handle: int, kind: str, action: Action, waits_for_the_host: bool = False) -> None:
+        """Work runs at once, unless it is captured, or is behind a kernel that waits. Nothing runs after a fault."""
         if not (stream := self.stream(handle)):
             blocking = {item.handle for item in self.streams.values() if not item.flags} if self.captures else ()
             waiting = [capture for stream, capture in self.captures.items() if stream in blocking]
@@ -196,5 +201,13 @@ class Runtime:
         if capture := self.captures.get(stream):
             self.add_node(capture.graph, node := Node(kind, action, self.site, capture.tails[stream]))
             capture.tails[stream] = [node]
+        elif self._held or waits_for_the_host:
+            self._held.append((self.site, self.driver.gpu, action, stream))
         elif not self.fault:
             action(stream)
+
+    def catch_up(self) -> None:
+        while self._held and not self.fault:
+            site, gpu, action, stream = self._held.pop(0)
+            with called_from(lambda: site), self.driver.on_gpu(gpu):  # noqa: B023 (it is called at once)
+                action(stream)

@@ -103,6 +103,8 @@ def copying(runtime: Runtime, target: Side, source: Side, extent: Extent, kind: 
 
 
 def copy_now(runtime: Runtime, target: Side, source: Side, extent: Extent, kind: str, stream: int | None) -> None:
+    if not all(runtime.allocations.near(side.address) for side in (target, source)):
+        runtime.catch_up()  # pageable memory is the host's again when the call returns
     runtime.enqueue(stream or 0, "Memcpy", copying(runtime, target, source, extent, kind, stream is not None))
     if stream is None:
         runtime.waited()

@@ -10,6 +10,8 @@ from warplab.frontends.cudart.modules import Kernel, Parameter
 from warplab.frontends.cudart.runtime import Runtime
 from warplab.frontends.cudart.table import CudaError, NotThere, as_cuda_errors, call, require
 from warplab.frontends.cudart.values import Name, Ref, Structure
+from warplab.gpu.addresses import LOCAL
+from warplab.gpu.core.layout import WRITES
 from warplab.gpu.launch import ArrayInfo, Geometry, Launch, Pointer
 from warplab.gpu.loading.program import Program, link, load_program
 from warplab.perf.occupancy import max_threads_per_block, occupancy_of
@@ -34,6 +36,11 @@ _DYNAMIC_SHARED, _CARVEOUT = (
 
 def _program(kernel: Kernel) -> Program:
     return load_program(kernel.code.ptx, kernel.code.entry)
+
+
+def _only_waits(program: Program) -> bool:
+    """A kernel that polls and writes nothing is a gate, which the host will open."""
+    return program.polls and not ((program.ops["flags"] & WRITES != 0) & (program.ops["space"] != LOCAL)).any()
 
 
 def _argument(runtime: Runtime, parameter: Parameter, data: bytes) -> bytes | Pointer:
@@ -96,7 +103,8 @@ def launch_kernel(
     runtime: Runtime, function: Ref, grid: Structure, block: Structure, pointers: Ref, shared: int, stream: Ref
 ) -> None:
     is_cooperative = "Cooperative" in runtime.message.name
-    runtime.enqueue(stream, "Kernel", launching(runtime, function, grid, block, pointers, shared, is_cooperative))
+    action = launching(runtime, function, grid, block, pointers, shared, is_cooperative)
+    runtime.enqueue(stream, "Kernel", action, _only_waits(_program(runtime.kernels[function])))
 
 
 @call("cudaLaunchKernelExC")
