@@ -10,8 +10,8 @@ import numpy as np
 from warplab.findings.finding import Step
 from warplab.findings.scene import Scene
 from warplab.gpu.addresses import OFFSET_BITS, PC_BITS
-from warplab.gpu.core.layout import ACCESS, BLOCK_SCOPE, STRONG, event_at, op_at
-from warplab.gpu.core.native import address_of, bytes_at, entry, longs_at
+from warplab.gpu.core.layout import ACCESS, BLOCK_SCOPE, STRONG, event_at
+from warplab.gpu.core.native import address_of, bytes_at, entry, longs_at, words_at
 from warplab.gpu.execution import Burst
 
 Verb = Literal["reads", "writes", "updates"]
@@ -56,6 +56,11 @@ class Ranges:
     def size(self) -> int:
         return int((self.ends - self.starts).sum())
 
+    def as_flags(self, size: int) -> np.ndarray:
+        edges = np.zeros(size + 1, np.int8)
+        edges[self.starts], edges[self.ends] = 1, -1
+        return edges.cumsum(dtype=np.int8)[:size].view(bool)
+
     def moved(self, offset: int) -> "Ranges":
         return Ranges(self.starts + offset, self.ends + offset) if offset else self
 
@@ -80,13 +85,13 @@ class Touch:
 
 
 @entry
-def _follow_ranges(events: int, count: int, ops: int, is_watched: int, open_ranges: int, closed: int) -> int:
+def _follow_ranges(events: int, count: int, widths: int, is_watched: int, open_ranges: int, closed: int) -> int:
     """Each op has a range that grows while its accesses carry on from it. Returns how many were closed."""
     filled = 0
     for position in range(count):
         event = event_at(events, position)
-        if event.kind == ACCESS and bytes_at(is_watched)[event.region]:
-            site, width = (event.region + 0 << PC_BITS | event.pc) << OFFSET_BITS, op_at(ops, event.pc).width
+        if event.kind == ACCESS and bytes_at(is_watched)[event.region] and words_at(widths)[event.pc]:
+            site, width = (event.region + 0 << PC_BITS | event.pc) << OFFSET_BITS, words_at(widths)[event.pc] + 0
             latest = longs_at(open_ranges + 16 * event.pc)
             low, high = latest[0], latest[1]
             for lane in range(32):
@@ -105,11 +110,12 @@ def _follow_ranges(events: int, count: int, ops: int, is_watched: int, open_rang
 class Footprint:
     """Each range is kept as a region, an op and an offset in one number, so that one sort serves all."""
 
-    def __init__(self, scene: Scene, is_watched: np.ndarray) -> None:
-        """A flag for each region."""
+    def __init__(self, scene: Scene, is_watched: np.ndarray, is_followed: np.ndarray | bool = True) -> None:
+        """A flag for each region, and one for each op."""
         self._scene, self._is_watched, ops = scene, is_watched, scene.execution.ops
         self._open, self._closed = np.zeros((ops.size, 2), np.uint64), np.empty((0, 2), np.uint64)
-        self._tables = address_of(ops), address_of(is_watched), address_of(self._open)
+        self._widths = ops["width"] * is_followed
+        self._tables = address_of(self._widths), address_of(is_watched), address_of(self._open)
         self._parts: list[tuple[np.ndarray, np.ndarray]] = []
         self._room = _LOOSE_RANGES
 
@@ -129,7 +135,11 @@ class Footprint:
         self._parts = [_joined(*map(np.concatenate, zip(*self._parts, strict=True)))]
         return self._parts[0]
 
-    def _by_site(self) -> Iterator[tuple[int, int, Ranges]]:
+    def by_site(self) -> Iterator[tuple[int, int, Ranges]]:
+        """For each region and op."""
+        if not (still_open := self._open[self._open[:, 1] != 0]).size:
+            return
+        self._parts.append((still_open[:, 0], still_open[:, 1]))
         starts, ends = self._merge()
         sites, firsts = np.unique(starts >> OFFSET_BITS, return_index=True)
         offsets = (np.split((edges % 2**OFFSET_BITS).astype(np.int64), firsts[1:]) for edges in (starts, ends))
@@ -138,12 +148,9 @@ class Footprint:
 
     def touches(self) -> list[tuple[int, Touch]]:
         """One for each array and line, with the address from which its ranges count."""
-        scene, (starts, ends) = self._scene, self._open[self._open[:, 1] != 0].T
-        if not starts.size:
-            return []
-        self._parts.append((starts, ends))
+        scene = self._scene
         groups: dict[tuple[int, Verb, Step, bool, bool], tuple[int, list[Ranges]]] = {}
-        for region, pc, ranges in self._by_site():
+        for region, pc, ranges in self.by_site():
             is_atomic = bool(scene.execution.ops["flags"][pc] & (STRONG | BLOCK_SCOPE) == STRONG)
             is_for_the_host = is_atomic and bool(_SYSTEM_WIDE.search(scene.execution.program.instructions[pc].opcode))
             key = region, scene.verb(pc), scene.step(pc, ""), is_atomic, is_for_the_host

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from warplab.findings.finding import Finding
-from warplab.findings.observer import Observer, lanes_of
+from warplab.findings.footprint import Footprint, Ranges
+from warplab.findings.observer import Observer
 from warplab.findings.scene import Scene
 from warplab.gpu import addresses
 from warplab.gpu.core import layout
@@ -42,34 +43,25 @@ class LaunchShapeObserver(Observer):
     def __init__(self, scene: Scene) -> None:
         super().__init__(scene)
         self._flat = _flat_axis(scene)
-        self._stored: dict[int, np.ndarray] = {}  # a flag for each byte, by region
-        self._stores: dict[int, int] = {}
+        ops, regions = scene.execution.ops, np.arange(scene.execution.regions.size)
+        if self._flat:
+            stores = ops["flags"] & (layout.WRITES | layout.READS) == layout.WRITES
+            self._footprint = Footprint(scene, regions >= addresses.FIRST_LARGE_REGION, stores)
 
     def observe(self, burst: Burst) -> None:
-        if not self._flat:
-            return
-        execution, events = self.scene.execution, burst.events
-        accesses = (events["kind"] == layout.ACCESS) & (events["region"] >= addresses.FIRST_LARGE_REGION)
-        events = events[
-            accesses & (execution.ops["flags"][events["pc"]] & (layout.WRITES | layout.READS) == layout.WRITES)
-        ]
-        for region, pc in np.unique(events[["region", "pc"]]).tolist():
-            chosen = events[(events["region"] == region) & (events["pc"] == pc)]
-            if region not in self._stored:
-                self._stored[region], self._stores[region] = np.zeros(execution.regions["size"][region], bool), pc
-            self._stored[region][
-                chosen["offsets"][lanes_of(chosen)][:, None] + np.arange(execution.ops["width"][pc])
-            ] = True
+        if self._flat:
+            self._footprint.observe(burst)
 
     def findings(self) -> Iterator[Finding]:
         execution = self.scene.execution
-        for pointer in self.scene.pointers if self._flat and not execution.stop else ():
+        sites = list(self._footprint.by_site()) if self._flat and not execution.stop else []
+        for pointer in self.scene.pointers if sites else ():
             region = addresses.region_of(pointer.address)
-            if pointer.array and region in self._stored:
-                start = pointer.address - int(execution.regions["start"][region])
-                written = _elements(self._stored[region], start, pointer.array)
+            if pointer.array and (stores := {pc: ranges for own, pc, ranges in sites if own == region}):
+                stored = Ranges.union(list(stores.values())).as_flags(int(execution.regions["size"][region]))
+                written = _elements(stored, pointer.address - int(execution.regions["start"][region]), pointer.array)
                 if written is not None and 0 < 2 * written.sum() <= written.size:
-                    yield self._describe(pointer.array.name, written, self._stores[region])
+                    yield self._describe(pointer.array.name, written, min(stores))
                     return
 
     def _describe(self, name: str, written: np.ndarray, store: int) -> Finding:

@@ -22,6 +22,7 @@ from warplab.gpu.loading.program import link
 from warplab.runtime.errors import Explained, KernelError
 from warplab.runtime.limits import check_geometry
 from warplab.runtime.report import LaunchReport
+from warplab.runtime.user_code import calling_step
 
 MAX_CONSTANT_BYTES = 4 * 2**20  # copied from the host, in one call
 
@@ -63,7 +64,7 @@ class Recorder:
         self._constant_bytes = 0
 
     def object_to(self, what: str, remedy: str) -> Refusal:
-        step = calling_site()
+        step = own if (own := calling_site().step("")).is_in_c_file else calling_step("")
         place = f"\n  line {step.line}  {step.source}" if step.line else ""
         self.refusal = self.refusal or Refusal(f"{what}{place}\nTry: {remedy}")
         return self.refusal
