@@ -17,6 +17,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
@@ -101,11 +102,11 @@ def try_sample(source: Path, work: Path, limit: float) -> Row:
     return run(name, folder, ["--device", "a100", "--gpus", str(gpus), f"./{name}", *arguments], limit)
 
 
-def try_sgemm(source: Path, work: Path, limit: float) -> list[Row]:
+def try_sgemm(source: Path, work: Path, limit: float) -> Iterable[Row]:
     """It verifies each kernel against cuBLAS at 128, 256 and on up to 4096. A size that is timed has been verified."""
     if log := build(source, work):
         return [failure("sgemm", log)]
-    return [run(f"kernel {n}", work, ["./sgemm", str(n)], limit, enough="size: (256)") for n in range(13)]
+    return (run(f"kernel {n}", work, ["./sgemm", str(n)], limit, enough="size: (256)") for n in range(13))
 
 
 def main() -> None:

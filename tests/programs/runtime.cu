@@ -307,6 +307,16 @@ CASE(properties_agree_with_attributes) {
     CHECK(blocks == threads / 256 && grid * block == sms * threads);
 }
 
+CASE(calls_of_older_toolkits) {
+    cudaDeviceProp properties;
+    int *x;
+    OK(cudaGetDeviceProperties(&properties, 0) || cudaMallocManaged(&x, 64));
+    CHECK(properties.clockRate > 100000 && properties.memoryClockRate > 100000 && properties.deviceOverlap);
+    OK(cudaMemAdvise(x, 64, cudaMemAdviseSetReadMostly, 0) || cudaMemPrefetchAsync(x, 64, cudaCpuDeviceId, NULL));
+    CHECK(cudaMemPrefetchAsync(x, 65536, 0) == cudaErrorInvalidValue);
+    OK(cudaThreadSynchronize() || cudaThreadExit());
+}
+
 CASE(large_shared_memory_must_be_asked_for) {
     int *x = on_device(counting<int>(1));
     use_shared<<<1, 1, 60000>>>(x, 15000);

@@ -12,7 +12,7 @@ from warplab.driver.commands import MAX_SITE_WIDTH, Site
 from warplab.frontends.cudart.link import Link
 
 _SYSTEM = ("/usr/include/", "/usr/lib/", "/usr/local/cuda", "/lib/", "/lib64/")
-_NVIDIAS = re.compile(r"/warplab/(?:toolkit-\w+|nvcc-[\d.]+|frontends/nvcc)/")
+_NVIDIAS = re.compile(r"/warplab/(?:toolkit-\w+|nvcc-[\d.]+)/")
 _PLACE = re.compile(r"(.*):(\d+)(?: \(discriminator \d+\))?")
 
 _known: dict[object, list[tuple[str, int]]] = {}  # a host function is a new process for each call

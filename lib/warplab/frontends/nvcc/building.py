@@ -13,7 +13,8 @@ from warplab.runtime.errors import CompileError
 from warplab.runtime.forecast import working
 
 _USUAL_FLAGS = "--extended-lambda", "--expt-relaxed-constexpr"  # which a file often needs, and cannot state
-_USES_CUBLAS = re.compile(rb"#\s*include\s*[<\"]cublas")
+_FLAG_FOR_HEADER = {b"cublas_v2.h": "-lcublas", b"omp.h": "-Xcompiler=-fopenmp"}
+_HEADER = re.compile(rb"#\s*include\s*[<\"]([\w.]+)")
 _NEEDS_LINKING = re.compile(r"requires separate compilation|Unresolved extern function")
 _NEEDS_AMPERE = re.compile(r"sm_80|incomplete type.*(?:bfloat16|tf32)")
 
@@ -33,7 +34,7 @@ def _nvcc(source: Path, output: Path, target: int, flags: Sequence[str]) -> str:
 
 def build_program(source: Path, program: Path, target: int, flags: Sequence[str] = ()) -> str:
     """It returns the compiler's warnings."""
-    flags = [*flags, *["-lcublas"] * bool(_USES_CUBLAS.search(source.read_bytes()))]
+    flags = [*flags, *filter(None, map(_FLAG_FOR_HEADER.get, _HEADER.findall(source.read_bytes())))]
     try:
         return _nvcc(source, program, target, flags)
     except CompileError as error:

@@ -2,7 +2,7 @@
 
 bin/nvcc    warplab's wrapper
 tools/      NVIDIA's nvcc, and the programs that it calls
-include/    NVIDIA's headers, and warplab's for cuBLAS
+include/    NVIDIA's headers, and a few of warplab's
 lib64/      the libraries that hand each call to the virtual GPU
 native/     NVIDIA's runtime under the same names, for a real GPU
 """
@@ -11,6 +11,7 @@ import functools
 import hashlib
 import os
 import shlex
+import shutil
 import sys
 from pathlib import Path
 
@@ -21,12 +22,17 @@ from warplab.platforms import cache_folder
 
 HOME_VARIABLE = "WARPLAB_TOOLKIT"  # for a process that cannot see the cache, or write to it
 _HERE = Path(__file__).parent
+_OLD_FIELDS = "clockRate", "memoryClockRate", "deviceOverlap", "kernelExecTimeoutEnabled", "computeMode"
 
 
-def _link_all(source: Path, target: Path) -> None:
-    target.mkdir(exist_ok=True)
-    for item in source.iterdir():
-        (target / item.name).symlink_to(item)
+def _gather_headers(nvidia: Path, folder: Path) -> None:
+    """See include/cuda_runtime.h. Those at the top are copied, since gcc would follow a link to the others."""
+    for item in nvidia.iterdir():
+        (folder / item.name).symlink_to(item) if item.is_dir() else shutil.copy(item, folder)
+    (folder / "cuda_runtime.h").rename(folder / "nvidia_cuda_runtime.h")
+    shutil.copytree(_HERE / "include", folder, dirs_exist_ok=True)
+    text = (types := folder / "driver_types.h").read_text()
+    types.write_text(text.replace("reserved[56]", f"{', '.join(_OLD_FIELDS)}, reserved[{56 - len(_OLD_FIELDS)}]"))
 
 
 def _name_runtime(folder: Path) -> None:
@@ -39,12 +45,12 @@ def _make(home: Path) -> None:
     from warplab.frontends.nvcc.libraries import build_libraries
 
     nvidia = wheels.installed("nvcc")
-    _link_all(nvidia / "bin", home / "tools")
-    _link_all(nvidia / "include", home / "include")
-    _link_all(_HERE / "include", home / "include")
-    (home / "nvvm").symlink_to(nvidia / "nvvm")
-    for name in ("bin", "lib64", "native"):
+    for name in ("bin", "tools", "include", "lib64", "native"):
         (home / name).mkdir()
+    for tool in (nvidia / "bin").iterdir():
+        (home / "tools" / tool.name).symlink_to(tool)
+    _gather_headers(nvidia / "include", home / "include")
+    (home / "nvvm").symlink_to(nvidia / "nvvm")
     command = shlex.join(["env", f"{HOME_VARIABLE}={home}", sys.executable, "-P", "-m", f"{__package__}.command"])
     (wrapper := home / "bin" / "nvcc").write_text(f'#!/bin/sh\nexec {command} "$@"\n')
     wrapper.chmod(0o755)
