@@ -12,6 +12,7 @@ import collections
 import json
 import os
 import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -27,7 +28,7 @@ from warplab.frontends.nvcc.toolkit import toolkit
 WARPLAB = [sys.executable, "-m", "warplab"]
 WAIVED = 2  # a sample's exit status where the hardware will not do
 REFUSAL = re.compile(r"virtual GPU does not (?:have|run|support) ([^\n]*?)\.?$", re.MULTILINE)
-FORECAST = re.compile(r"needs about (\d+) minutes more")
+FORECAST = re.compile(r"needs about ([\d,]+) minutes more")
 NEEDS_MORE = re.compile(r"CUDA::(?!cudart)|find_package\((?!CUDAToolkit)|#include [<\"](?:curand|d3d|nvrtc)")
 
 
@@ -55,15 +56,14 @@ def build(source: Path, folder: Path) -> str | None:
     return None
 
 
-def run(name: str, folder: Path, command: list[str], limit: float, enough: str = "") -> Row:
-    """With `enough`, it is interrupted once it has printed that, and has passed."""
+def run(name: str, folder: Path, command: list[str], limit: float) -> Row:
     report, log, start = folder / "report.json", folder / "log", time.monotonic()
     with log.open("w") as output:
         words = [*WARPLAB, "run", "--report", str(report), "--host-seconds", str(limit), *command]
         child = subprocess.Popen(words, cwd=folder, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
         while child.poll() is None and time.monotonic() < start + limit:
-            text = log.read_text(errors="replace")
-            if (enough and enough in text) or any(60 * int(n) > 1.5 * limit for n in FORECAST.findall(text)):
+            forecasts = FORECAST.findall(log.read_text(errors="replace"))
+            if any(60 * int(minutes.replace(",", "")) > 1.5 * limit for minutes in forecasts):
                 break
             time.sleep(0.1)
         seconds, was_stopped = time.monotonic() - start, child.poll() is None
@@ -75,7 +75,7 @@ def run(name: str, folder: Path, command: list[str], limit: float, enough: str =
         f"{item['kind']} {Path(item['file']).name}:{item['lines']}" for item in findings if item["severity"] == "error"
     }
     detail = "; ".join(sorted(errors)[:3]) + f"; {len(errors) - 3} more" * (len(errors) > 3)
-    if enough in text if enough else not results["exit_status"]:
+    if not results["exit_status"]:
         return Row(name, "passed", seconds, detail)
     if was_stopped or results["exit_status"] == WAIVED:
         return Row(name, "too slow" if was_stopped else "waived", seconds, detail)
@@ -103,10 +103,13 @@ def try_sample(source: Path, work: Path, limit: float) -> Row:
 
 
 def try_sgemm(source: Path, work: Path, limit: float) -> Iterable[Row]:
-    """It verifies each kernel against cuBLAS at 128, 256 and on up to 4096. A size that is timed has been verified."""
-    if log := build(source, work):
+    """Its sizes are in its source, so a copy is built that verifies each kernel at 256, and times it once."""
+    shutil.copytree(source, work / "source", dirs_exist_ok=True, ignore=shutil.ignore_patterns(".git"))
+    text = re.sub(r"SIZE = {.*}", "SIZE = {256}", (main := work / "source/sgemm.cu").read_text())
+    main.write_text(re.sub(r"repeat_times = \d+", "repeat_times = 1", text))
+    if log := build(work / "source", work):
         return [failure("sgemm", log)]
-    return (run(f"kernel {n}", work, ["./sgemm", str(n)], limit, enough="size: (256)") for n in range(13))
+    return (run(f"kernel {number}", work, ["./sgemm", str(number)], limit) for number in range(13))
 
 
 def main() -> None:

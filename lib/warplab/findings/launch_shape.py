@@ -21,7 +21,9 @@ def _flat_axis(scene: Scene) -> tuple[int, int] | None:
     program, geometry = scene.execution.program, scene.geometry
     for axis in (1, 2):
         for first_row, sizes in ((layout.BLOCK_INDEX, geometry.grid), (layout.THREAD_INDEX, geometry.block)):
-            if sizes[axis] == 1 == geometry.grid[axis]:
+            # A pointer may lead to more memory than the task needs, and then one block can be enough.
+            may_be_meant = scene.code.language == "cuda_c" and geometry.blocks == 1 and first_row == layout.BLOCK_INDEX
+            if sizes[axis] == 1 == geometry.grid[axis] and not may_be_meant:
                 for pc in dataflow_of(program).readers.get(first_row + axis * layout.ROW, ()):
                     origin, place = program.instructions[pc].origin, scene.own_place(pc)
                     if place and (scene.code.language != "cuda_c" or origin[:1] == (place,)):  # not cg's thread_rank
