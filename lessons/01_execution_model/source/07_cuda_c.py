@@ -385,7 +385,8 @@ table[["warp_instructions", "modelled µs", "bound"]]
 # }
 #
 # int main(int count, char **words) {
-#     int n = 65536, threads = count > 1 ? atoi(words[1]) : 256;  // from the command line
+#     int n = 1048576;
+#     int threads = count > 1 ? atoi(words[1]) : 256;  // from the command line
 #     size_t bytes = n * sizeof(float);
 #     std::vector<float> on_host(n, 3.0f);
 #     float *x;

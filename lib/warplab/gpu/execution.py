@@ -12,7 +12,7 @@ from warplab.gpu import addresses
 from warplab.gpu.addresses import round_up
 from warplab.gpu.core import access, barriers, layout, scheduler, unset, warps
 from warplab.gpu.core.access import SINK_BYTES
-from warplab.gpu.core.native import address_of, aligned
+from warplab.gpu.core.native import address_of, aligned, copy_of
 from warplab.gpu.devices import Device
 from warplab.gpu.fusing.tiers import tiers_of
 from warplab.gpu.heap import Heap
@@ -123,7 +123,7 @@ class Execution:
         self.blocks_done = self.work_done = 0  # the work is in warp instructions
         self.slots: list[Slot] = []
         self._tiers = None if settings.is_plain else tiers_of(program)
-        self.ops = (self._tiers or program).ops.view(np.uint8).copy().view(layout.Op.dtype)
+        self.ops = copy_of((self._tiers or program).ops)
         self.shared_bytes = program.shared_bytes(geometry.dynamic_shared_bytes)
         self._arguments = np.frombuffer(arguments, np.uint8)
         self._workspace = np.zeros(2, np.uint32)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from warplab.gpu.heap import Heap
 from warplab.gpu.launch import Geometry
-from warplab.gpu.loading.builtins import LAUNCH_HEADER
+from warplab.gpu.loading.device_runtime import LAUNCH_HEADER
 from warplab.gpu.printf import Reader, format_printf, read_string
 
 _MAX_PRINTED = 2**20  # characters per launch: the size of CUDA's own printf buffer

@@ -10,7 +10,7 @@ import numpy as np
 
 from warplab.gpu import addresses
 from warplab.gpu.core.layout import SET, Region
-from warplab.gpu.core.native import address_of, sparse_zeros
+from warplab.gpu.core.native import address_of, copy_of, sparse_zeros
 from warplab.gpu.core.scheduler import POISON
 from warplab.gpu.heap import Heap
 
@@ -86,7 +86,7 @@ class Memory:
         return min(self.capacity - self._used[gpu], self._limit - self.used)
 
     def region_table(self) -> np.ndarray:
-        return self._table.view(np.uint8)[: self._regions_used * Region.dtype.itemsize].copy().view(Region.dtype)
+        return copy_of(self._table[: self._regions_used])
 
     def allocate(
         self, size: int, space: int = addresses.GLOBAL, tracked: bool = True, poisoned: bool = True, gpu: int = 0

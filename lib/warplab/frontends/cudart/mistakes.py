@@ -154,9 +154,7 @@ def crash(number: int, site: Site, address: int, allocation: Allocation | None) 
     steps = (site.step("the host uses it"), *(_history(allocation) if allocation else ()))
     if not allocation:
         explanation = f"The host has nothing at {address:#x}." + " That is a null pointer." * (address < 2**12)
-        remedy = (
-            "check this line's pointers and indices. Endless recursion, or a large local array, overflows the stack."
-        )
+        remedy = "check its pointers and indices. Endless recursion, or a large local array, overflows the stack."
         return Finding("out_of_bounds", "The program crashed on the host", steps, explanation, remedy)
     if allocation.freed:
         return Finding("out_of_bounds", "The host uses freed memory", steps, "The program crashes.", _FREE_LAST)

@@ -116,6 +116,11 @@ def aligned(count: int, dtype: np.dtype | type = np.uint8, make: Callable[..., n
     return block[-address_of(block) % CACHE_LINE :][:size].view(dtype)
 
 
+def copy_of(records: np.ndarray) -> np.ndarray:
+    """As bytes, which NumPy copies many times as fast as it does fields."""
+    return records.view(np.uint8).copy().view(records.dtype)
+
+
 def sparse_zeros(count: int, dtype: np.dtype | type) -> np.ndarray:
     """Only the pages that are written take memory, or count against what the system will promise."""
     flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | getattr(mmap, "MAP_NORESERVE", 0x4000)

@@ -9,6 +9,7 @@ from warplab.debugging import note
 from warplab.gpu.codegen.handlers import QUICKER, compile_handler
 from warplab.gpu.codegen.machine_code import Library
 from warplab.gpu.core import layout
+from warplab.gpu.core.native import copy_of
 from warplab.gpu.core.shortcuts import access_quickly
 from warplab.gpu.fusing.compiler import SegmentWriter
 from warplab.gpu.fusing.segments import Segments
@@ -28,7 +29,7 @@ class Tiers:
     """`ops` is the program's table, with all that is quicker put in."""
 
     def __init__(self, program: Program) -> None:
-        self._program, self.ops = program, program.ops.view(np.uint8).copy().view(layout.Op.dtype)
+        self._program, self.ops = program, copy_of(program.ops)
         if not program.polls:  # there, the plain step also keeps a spinning warp from flooding the observers
             self.ops["step"][(self.ops["width"] > 0) & (self.ops["flags"] & layout.SILENT == 0)] = (
                 access_quickly.address
