@@ -50,7 +50,7 @@ def _package() -> str:
 def _set_up() -> None:
     package = _package()
     have = {item.name.lower().replace("_", "-"): item.version for item in importlib.metadata.distributions()}
-    names = ("anywidget", "jupytext", "matplotlib", "msgspec", "pandas", "pygments", "rich", "wrapt")
+    names = ("anywidget", "cffi", "jupytext", "matplotlib", "msgspec", "pandas", "pygments", "rich", "wrapt")
     wanted = _lacking({name: name for name in names} | _extras)
     version = {name: tuple(map(int, re.findall(r"\d+", text))) for name, text in have.items()}
     if version.get("numpy", _oldest_numpy) < _oldest_numpy:
