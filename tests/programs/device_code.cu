@@ -169,3 +169,25 @@ CASE(launches_from_a_kernel) {
     descend<<<1, 1>>>(x, 1);
     CHECK(taken(x, 2)[1] == 123987);
 }
+
+struct Padded {
+    bool found;
+    long place;
+};
+
+__global__ void write_members(Padded *x) { x->found = true, x->place = 7; }
+
+__global__ void read_whole(const long2 *x, long *out) {
+    long2 words = *x;
+    *out = words.x & 0xff ? words.y : 0;
+}
+
+CASE(padding_is_loaded_with_its_member) {
+    Padded *x;
+    long *out = on_device(counting<long>(1));
+    OK(cudaMalloc(&x, sizeof *x));
+    write_members<<<1, 1>>>(x);
+    read_whole<<<1, 1>>>((long2 *)x, out);
+    CHECK(taken(out, 1)[0] == 7);
+    OK(cudaFree(x));
+}

@@ -5,7 +5,7 @@ marked with the load's origin, and the blame falls when the value decides what a
 or is written to global memory.
 """
 
-from warplab.gpu.addresses import FIRST_LARGE_REGION, GLOBAL, LOCAL, OFFSET_BITS, REGION_BITS, STILL_COPYING
+from warplab.gpu.addresses import GLOBAL, LOCAL, OFFSET_BITS, REGION_BITS, STILL_COPYING
 from warplab.gpu.core.layout import (
     CARRIED,
     FAULT,
@@ -37,7 +37,7 @@ def _carried_origins(machine: Machine, block: Block, warp: Warp, region: Region)
 
 @helper
 def _origin(op: Op, region: int, offset: int, size: int, map_: int, carried: int) -> int:
-    """On the chip, one set byte is enough: the rest may be a struct's padding, or the unused half of a pair."""
+    """One set byte is enough: the rest may be a struct's padding, or the unused half of a pair."""
     origin = 0
     for position in range(offset, offset + size if map_ else offset):
         state = bytes_at(map_)[position]
@@ -45,7 +45,7 @@ def _origin(op: Op, region: int, offset: int, size: int, map_: int, carried: int
             origin = longs_at(carried)[position]
         elif state != SET:
             origin = (op.pc << REGION_BITS | region) << OFFSET_BITS | offset | STILL_COPYING * (state == IN_FLIGHT)
-        elif region < FIRST_LARGE_REGION:
+        else:
             return 0
     return origin
 
