@@ -129,6 +129,17 @@ def test_cmake_takes_it_for_nvcc(folder):
     assert (done.returncode, done.stdout) == (0, "42\n"), done.stderr
 
 
+def test_a_kernel_launches_one_from_another_file(folder):
+    (folder / "child.cu").write_text('#include <cstdio>\n__global__ void child(int x) { printf("%d\\n", x); }\n')
+    (folder / "parent.cu").write_text(
+        "__global__ void child(int);\n__global__ void parent() { child<<<1, 1>>>(42); }\n"
+        "int main() { parent<<<1, 1>>>(); return cudaDeviceSynchronize(); }\n"
+    )
+    assert call(folder, NVCC, "-rdc=true", "parent.cu", "child.cu", "-o", "family").returncode == 0
+    done = call(folder, "./family")
+    assert (done.returncode, done.stdout) == (0, "42\n"), done.stderr
+
+
 def test_a_missing_call_is_refused_when_the_program_is_built(folder):
     (folder / "ipc.cu").write_text("int main() { return cudaIpcCloseMemHandle(0); }")
     done = call(folder, "warplab", "nvcc", "ipc.cu", "-o", "ipc")

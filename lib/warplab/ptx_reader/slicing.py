@@ -1,6 +1,7 @@
 """Cuts the other kernels out of a compiler's PTX, unread. A library such as Thrust brings hundreds."""
 
 import re
+from collections.abc import Container, Sequence
 
 _ENTRY = re.compile(r"(?m)^(\.visible |\.weak )?\s*\.entry\s+([\w$]+)[^{;]*\{")
 _BRACE = re.compile(r"[{}]")
@@ -26,11 +27,15 @@ class Sliced:
         # One kernel may take a function's address for another to call, and that depends on all before it.
         self._is_whole = ".callprototype" in text
 
-    def keeping(self, kernel: str) -> str:
-        """With all functions and variables, and the kernels that those or this one name."""
-        kept = {"", kernel}
-        while True:
-            text = "".join(piece for name, piece in self._pieces if self._is_whole or name in kept)
-            if not (named := (self.kernels.keys() & re.findall(r"[\w$]+", text)) - kept):
-                return text
-            kept |= named
+    def text_with(self, kernels: Container[str]) -> str:
+        return "".join(piece for name, piece in self._pieces if self._is_whole or not name or name in kernels)
+
+
+def keeping(parts: Sequence[Sliced], *kernels: str) -> tuple[str, ...]:
+    """Each part's functions and variables, and these kernels, and the kernels that any of those name."""
+    kept, defined = {*kernels}, {name for part in parts for name in part.kernels}
+    while True:
+        texts = tuple(part.text_with(kept) for part in parts)
+        if not (named := defined.intersection(re.findall(r"[\w$]+", "\n".join(texts))) - kept):
+            return texts
+        kept |= named

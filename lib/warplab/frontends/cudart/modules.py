@@ -16,7 +16,7 @@ from warplab.gpu.devices import DEVICES, STATIC_SHARED_LIMIT
 from warplab.gpu.launch import Code
 from warplab.ptx_reader.names import demangle, own_symbol
 from warplab.ptx_reader.parser import kernel_signatures, unquote
-from warplab.ptx_reader.slicing import Sliced
+from warplab.ptx_reader.slicing import Sliced, keeping
 
 _WRAPPER, _HEADER, _ENTRY = struct.Struct("IIQQ"), struct.Struct("IHHQ"), struct.Struct("HHIQI8xI")
 _PTX, _LINKED = 1, 2
@@ -68,7 +68,7 @@ class Module:
 
     @functools.cached_property
     def variables(self) -> Code:
-        return Code("The program", "", "cuda_c", tuple(part.keeping("") for part in self.parts))
+        return Code("The program", "", "cuda_c", keeping(self.parts))
 
 
 class Parameter(NamedTuple):
@@ -130,7 +130,7 @@ class Kernel:
 
     @functools.cached_property
     def code(self) -> Code:
-        texts = tuple(part.keeping(self.symbol) for part in self.module.parts)
+        texts = keeping(self.module.parts, self.symbol)
         files = (unquote(name) for text in texts for name in _FILE.findall(text))
         is_private = self._home and self.symbol in self.module.parts[self._home].private_kernels
         entry = f"{self.symbol}@{self._home}" if is_private else self.symbol
