@@ -188,3 +188,17 @@ CASE(through_a_template_in_a_header) {
     doubled<int, 64><<<1, 64>>>(x);
     cudaFree(x);
 }
+
+__global__ void exchange(int *out) {
+    __shared__ int2 sums[64];
+    sums[threadIdx.x].x = 1;
+    __syncthreads();
+    sums[threadIdx.x] += sums[threadIdx.x ^ 32];
+    out[threadIdx.x] = sums[threadIdx.x].x;
+}
+
+CASE(race_through_an_operator_in_a_header) {
+    int *out = on_device(counting<int>(64));
+    exchange<<<1, 64>>>(out);
+    cudaFree(out);
+}

@@ -112,6 +112,12 @@ def test_a_finding_names_the_header_that_it_is_in(run):
     assert "kernels.cuh:3" in found.message
 
 
+def test_a_race_within_one_statement_is_not_cured_between_lines_of_two_files(run):
+    (found,) = run("mistakes", "race_through_an_operator_in_a_header").findings
+    assert "kernels.cuh:11" in found.message
+    assert found.remedy == "let all threads read into a variable, meet at __syncthreads(), and only then write."
+
+
 def test_a_stopped_program_leaves_no_child_behind(run, built):
     run("mistakes", "standing_still", "faulty")
     deadline = time.monotonic() + 10

@@ -38,8 +38,8 @@ class SourceMap:
             [line for file, line in self._instructions[pc].origin[::-1] if line in self.code.sources.get(file, ())]
             for pc in (one, other)
         ]
-        own = self.line(one)[0] or 0, self.line(other)[0] or 0
-        return next(((a, b) for a, b in zip(*calls, strict=False) if a != b), own)
+        pairs = list(zip(*calls, strict=False)) or [(self.line(one)[0] or 0, self.line(other)[0] or 0)]
+        return next(((a, b) for a, b in pairs if a != b), pairs[-1])
 
     def step(self, pc: int, action: str) -> Step:
         nearby = (self.own_place(earlier) for earlier in range(int(pc), max(0, int(pc) - _LOOK_BACK), -1))
