@@ -470,11 +470,9 @@ warplab.profile(main)
 #
 # 1. Compile `out[i] = 0.1 * a[i]` and `out[i] = 0.1f * a[i]`, and search each module's PTX for `f64`. Then try `0.5`.
 #    Why may the compiler treat that one differently?
-# 2. Write `add` with a grid-stride loop; the grid has `gridDim.x * blockDim.x` threads. Find the loop's jump in the
-#    PTX.
-# 3. Write `to_celsius_in_c(const float *fahrenheit, float *out, int n)` as a C++ function that launches your kernel,
+# 2. Write `to_celsius_in_c(const float *fahrenheit, float *out, int n)` as a C++ function that launches your kernel,
 #    in a cell with no `main`. `warplab.check` takes it just as it took the Python one.
-# 4. *Hard.* A `float4` is four floats, named `.x`, `.y`, `.z` and `.w`. Inside `add`, view `a` as
+# 3. *Hard.* A `float4` is four floats, named `.x`, `.y`, `.z` and `.w`. Inside `add`, view `a` as
 #    `(const float4 *)a`, and let each thread add four elements. What happens to the loads in the PTX, and to the number
 #    of requests? Handle lengths that are not multiples of 4.
 #
