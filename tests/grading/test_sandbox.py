@@ -119,9 +119,9 @@ WAIT = "; import time; time.sleep(50)"
     ids=lambda value: value[-20:],
 )
 def test_the_caps(code, says, monkeypatch):
-    for name, cap in {"MEMORY_BYTES": 2**26, "DISK_BYTES": 2**22, "PROCESSES": 8, "OUTPUT_BYTES": 2**21}.items():
+    for name, cap in {"MEMORY_BYTES": 2**26, "DISK_BYTES": 2**22, "OUTPUT_BYTES": 2**21}.items():
         monkeypatch.setattr(process, name, cap)
-    assert says in outcome(code)
+    assert says in outcome(code, Policy(processes=8))
 
 
 def test_time():
