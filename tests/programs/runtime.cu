@@ -355,3 +355,20 @@ CASE(two_gpus) {
     OK(cudaDeviceSynchronize() || cudaDeviceDisablePeerAccess(0));
     CHECK(taken(y, 4)[3] == 15 && taken(x, 4)[3] == 8);
 }
+
+CASE(a_graphs_memory_counts_once_however_often_it_runs) {
+    cudaStream_t stream;
+    cudaGraph_t graph;
+    cudaGraphExec_t executable;
+    void *x;
+    unsigned long long most[2];
+    OK(cudaStreamCreate(&stream) || cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
+    OK(cudaMallocAsync(&x, 4096, stream) || cudaFreeAsync(x, stream) || cudaStreamEndCapture(stream, &graph));
+    OK(cudaGraphInstantiate(&executable, graph, 0));
+    for (int round = 0; round < 2; round++) {
+        for (int turn = 0; turn <= 3 * round; turn++) OK(cudaGraphLaunch(executable, stream));
+        OK(cudaStreamSynchronize(stream));
+        OK(cudaDeviceGetGraphMemAttribute(0, cudaGraphMemAttrUsedMemHigh, most + round));
+    }
+    CHECK(most[0] >= 4096 && most[1] == most[0]);
+}

@@ -15,16 +15,15 @@ from warplab.frontends.cudart.values import Name, Ref
 class Pool:
     gpu: int
     attributes: dict[str, int] = field(default_factory=dict)
-    allocations: list[Allocation] = field(default_factory=list)  # that are alive, or have been lately
+    allocations: set[Allocation] = field(default_factory=set)  # that are alive, or have been lately
     most: int = 0
 
     def used(self) -> int:
-        self.allocations = [item for item in self.allocations if not item.freed]
+        self.allocations = {item for item in self.allocations if not item.freed}
         return sum(item.size for item in self.allocations)
 
     def add(self, allocation: Allocation) -> None:
-        self.used()
-        self.allocations.append(allocation)
+        self.allocations.add(allocation)
         self.most = max(self.most, self.used())
 
 
