@@ -45,8 +45,8 @@ class LaunchShapeObserver(Observer):
     def __init__(self, scene: Scene) -> None:
         super().__init__(scene)
         self._flat = _flat_axis(scene)
-        ops, regions = scene.execution.ops, np.arange(scene.execution.regions.size)
         if self._flat:
+            ops, regions = scene.execution.ops, np.arange(scene.execution.regions.size)
             stores = ops["flags"] & (layout.WRITES | layout.READS) == layout.WRITES
             self._footprint = Footprint(scene, regions >= addresses.FIRST_LARGE_REGION, stores)
 

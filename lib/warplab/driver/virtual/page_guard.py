@@ -5,7 +5,7 @@ import itertools
 import mmap
 import platform
 import signal
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -76,6 +76,11 @@ def _catch_signals() -> None:
             _displaced[number].append(before)
 
 
+def stretches(levels: np.ndarray) -> Iterator[tuple[int, int]]:
+    """The start and end of each run of pages at one level."""
+    return itertools.pairwise([0, *(np.flatnonzero(np.diff(levels)) + 1).tolist(), levels.size])
+
+
 class PageGuard:
     """Over the pages that hold nothing but this memory.
 
@@ -113,8 +118,7 @@ class PageGuard:
 
     def protect(self) -> None:
         if self._steps <= _MOST_STEPS and not np.array_equal(self.wanted, self.levels):
-            edges = [0, *(np.flatnonzero(np.diff(self.wanted)) + 1).tolist(), self.wanted.size]
-            for first, last in itertools.pairwise(edges):
+            for first, last in stretches(self.wanted):
                 self.set(first, last, self.wanted[first])
 
     def takes_a_step(self) -> bool:

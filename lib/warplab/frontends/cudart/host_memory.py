@@ -1,12 +1,11 @@
 """The program's own memory, as the runtime reaches it, and the pages that the two share."""
 
-import itertools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import numpy as np
 
-from warplab.driver.virtual.page_guard import OPEN, PAGE, RIGHTS, PageGuard
+from warplab.driver.virtual.page_guard import OPEN, PAGE, RIGHTS, PageGuard, stretches
 from warplab.frontends.cudart.allocations import Allocation, Allocations
 from warplab.frontends.cudart.link import Link, Unreachable, Verb
 from warplab.gpu.core.native import address_of
@@ -78,8 +77,7 @@ class HostMemory:
         while self._changed:
             guard = self._changed.pop()
             if guard.address and (levels := guard.levels).size and not np.array_equal(levels, guard.applied):
-                edges = [0, *(np.flatnonzero(np.diff(levels)) + 1).tolist(), levels.size]
-                for first, last in itertools.pairwise(edges):
+                for first, last in stretches(levels):
                     self._link.order(
                         Verb.PROTECT, guard.address + first * PAGE, (last - first) * PAGE, RIGHTS[levels[first]]
                     )

@@ -77,12 +77,12 @@ class Parameter(NamedTuple):
     itemsize: int  # of what it points to, if it does
 
 
-def _top_level(text: str, separator: str) -> list[str]:
-    """Split outside brackets."""
+def _top_level(text: str) -> list[str]:
+    """Split at the commas outside brackets."""
     parts, depth = [""], 0
     for letter in text:
         depth += (letter in "<(") - (letter in ">)")
-        if letter == separator and not depth:
+        if letter == "," and not depth:
             parts.append("")
         else:
             parts[-1] += letter
@@ -97,7 +97,7 @@ def _signature(symbol: str) -> tuple[str, list[str]]:
     found = re.search(rf"\b{re.escape(name)}(<.*?>)?\((.*)\)$", text)
     if not found:
         return name, []
-    return name + (found[1] if found[1] and len(found[1]) <= 40 else ""), _top_level(found[2], ",")
+    return name + (found[1] if found[1] and len(found[1]) <= 40 else ""), _top_level(found[2])
 
 
 def _itemsize(type_: str) -> int:
@@ -116,13 +116,9 @@ class Kernel:
     def symbol(self) -> str:
         return self.read_symbol()
 
-    @functools.cached_property
-    def _signature(self) -> tuple[str, list[str]]:
-        return _signature(self.symbol)
-
     @property
     def name(self) -> str:
-        return self._signature[0][:200]
+        return _signature(self.symbol)[0][:200]
 
     @functools.cached_property
     def _home(self) -> int:
@@ -146,7 +142,7 @@ class Kernel:
     def parameters(self) -> list[Parameter]:
         source = "\n".join(line for lines in self.code.sources.values() for line in lines.values())
         declared = parameters_of(kernel_signatures(self.code.ptx[self._home])[self.symbol], self.name, source)
-        types = [*self._signature[1], *[""] * len(declared)]
+        types = [*_signature(self.symbol)[1], *[""] * len(declared)]
         return [
             Parameter(
                 item.name[:200], item.variable.size, _itemsize(type_) or (item.dtype.itemsize if item.dtype else 4)

@@ -18,9 +18,13 @@ _PLACE = re.compile(r"(.*):(\d+)(?: \(discriminator \d+\))?")
 _known: dict[object, list[tuple[str, int]]] = {}  # a host function is a new process for each call
 
 
+def _is_the_users(file: str) -> bool:
+    return not (file.startswith(_SYSTEM) or _NVIDIAS.search(file)) and Path(file).is_file()
+
+
 def own_lines(file: str) -> dict[int, str]:
     """Empty unless the file is the user's, and is still there."""
-    if file.startswith(_SYSTEM) or _NVIDIAS.search(file) or not Path(file).is_file():
+    if not _is_the_users(file):
         return {}
     return dict(enumerate(Path(file).read_text("utf-8-sig", "replace").split("\n"), 1))
 
@@ -53,7 +57,7 @@ class Sites:
 
     def _find(self, instruction: int) -> Site | None:
         file, address = self._link.locate(instruction)
-        if file and not (Path(file).is_file() and not file.startswith(_SYSTEM) and not _NVIDIAS.search(file)):
+        if file and not _is_the_users(file):
             return None
         file = file or str(self._program)
         if (key := (file, os.stat(file).st_mtime_ns, address)) not in _known:

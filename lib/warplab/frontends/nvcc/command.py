@@ -7,11 +7,10 @@ import sys
 from collections.abc import Iterable, Sequence
 
 from warplab.frontends.nvcc.toolkit import native_libraries, toolkit
-from warplab.frontends.nvcc.wheels import CUBLAS, native_card
+from warplab.frontends.nvcc.wheels import CUBLAS, OLDEST_TARGET, native_card
 from warplab.gpu.devices import DEVICES
 from warplab.installing import InstallError
 
-_OLDEST = 75  # that this nvcc builds for
 _ARCHITECTURE = ("-arch", "--gpu-architecture", "-gencode", "--generate-code")
 _DROPPED_WITH_VALUE = ("-code", "--gpu-code", "-compress-mode", "--compress-mode")
 # The first two leave no PTX. The next two turn the optimiser off, which would mislead the profile.
@@ -37,7 +36,8 @@ def _architectures(asked: Sequence[str], targets: Sequence[int]) -> list[str]:
     numbers = dict[int, str]()
     for name in asked:
         if found := re.fullmatch(r"(?:sm|compute|lto)_((\d+)[af]?)", name):
-            numbers[max(_OLDEST, int(found[2]))] = found[1] if int(found[2]) >= _OLDEST else str(_OLDEST)
+            number = max(OLDEST_TARGET, int(found[2]))
+            numbers[number] = found[1] if number == int(found[2]) else str(number)
         elif name in ("native", "all", "all-major"):
             numbers |= {target: str(target) for target in (targets[:1] if name == "native" else targets)}
         else:

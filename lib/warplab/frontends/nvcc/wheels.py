@@ -8,6 +8,7 @@ from warplab.installing import InstallError, made_once, pip_install
 from warplab.platforms import cache_folder
 
 VERSION = 13, 0
+OLDEST_TARGET = 75  # that this nvcc builds for
 RUNTIME, CUBLAS = "libcudart.so.13", "libcublas.so.13"
 CALLER = "caller.o"  # in the toolkit
 HOW_TO_GET_GCC = "On Debian and Ubuntu: sudo apt install g++"
@@ -36,4 +37,4 @@ def require_host_compiler() -> str:
 
 def native_card() -> Card | None:
     """A real GPU whose driver can run what this nvcc builds."""
-    return card if (card := usable_card()) and card.driver_cuda >= VERSION and card.target >= 75 else None
+    return card if (card := usable_card()) and card.driver_cuda >= VERSION and card.target >= OLDEST_TARGET else None

@@ -51,12 +51,17 @@ def advise_stream(runtime: Runtime, stream: Ref, *_: Any) -> None:
     runtime.stream(stream)
 
 
+def _uncaptured(runtime: Runtime, handle: int) -> int:
+    """The driver's stream, for a call that no graph can hold."""
+    if capture := runtime.captures.get(stream := runtime.stream(handle)):
+        runtime.refuse_in_capture([capture])
+    return stream
+
+
 @call("cudaStreamSynchronize cudaStreamQuery")
 def synchronize_stream(runtime: Runtime, handle: Ref) -> None:
     """A query always says that the work is done, and from then on the host knows it."""
-    stream = runtime.stream(handle)
-    runtime.refuse_in_capture([capture for each, capture in runtime.captures.items() if each == stream])
-    runtime.driver.synchronize_stream(stream)
+    runtime.driver.synchronize_stream(_uncaptured(runtime, handle))
     runtime.waited()
 
 
@@ -133,6 +138,5 @@ def launch_on_the_host(runtime: Runtime, stream: Ref, function: Ref, data: Ref) 
 @call("cudaStreamAddCallback")
 def add_callback(runtime: Runtime, stream: Ref, function: Ref, data: Ref, _: int) -> None:
     """Unlike a host function, it is called after a fault too."""
-    queue, status = runtime.stream(stream), runtime.values.number(runtime.fault or "cudaSuccess")
-    runtime.refuse_in_capture([capture for each, capture in runtime.captures.items() if each == queue])
+    queue, status = _uncaptured(runtime, stream), runtime.values.number(runtime.fault or "cudaSuccess")
     calling_back(runtime, function, stream, status, data)(queue)
