@@ -76,7 +76,7 @@ def main() -> None:
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
     with tempfile.TemporaryDirectory(prefix="warplab-evidence-") as scratch:
         kit.set_up(Path(scratch))
-        from evidence import gpu_turns
+        from evidence import gpu_turns, toolkit
         from warplab.driver.real.calls import CannotRun
         from warplab.platforms import why_not_here
 
@@ -88,6 +88,7 @@ def main() -> None:
             size = sum(path.stat().st_size for path in kit.CARRIED.rglob("*") if path.is_file())
             print(f"Packed {size / 1e6:.1f} MB into {kit.CARRIED}. Bring it along with the checkout.")
             return
+        toolkit.borrow(Path(scratch))
         os.environ |= {gpu_turns.SCRATCH: scratch, gpu_turns.RUNS: str(given.runs)}
         try:
             if not _gather(given):

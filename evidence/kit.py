@@ -12,6 +12,7 @@ CARRIED = ROOT / "evidence/carried"
 WHEELS, PLANS = CARRIED / "wheels", CARRIED / "plans"
 _PACKAGES = ("msgspec", "jupytext", "wrapt")  # all that a usual GPU machine may lack
 _PLATFORMS = ("manylinux2014_x86_64", "manylinux_2_28_x86_64")
+_NVCC = ("nvcc", "/usr/local/cuda/bin/nvcc")
 _FOLDERS = ("", "lib", "autograder", "tests", "benchmarks")
 
 
@@ -41,5 +42,6 @@ def set_up(scratch: Path) -> None:
         folders.append(str(scratch / "site"))
     sys.path[:0] = folders
     os.environ["PYTHONPATH"] = os.pathsep.join([*folders, *filter(None, [os.environ.get("PYTHONPATH")])])
-    if nvcc := shutil.which("nvcc") or shutil.which("/usr/local/cuda/bin/nvcc"):
-        os.environ.setdefault("CUDA_HOME", str(Path(nvcc).resolve().parents[1]))
+    homes = (Path(nvcc).resolve().parents[1] for nvcc in map(shutil.which, _NVCC) if nvcc)
+    if home := next((home for home in homes if (home / "nvvm").is_dir()), None):  # not a wrapper's
+        os.environ.setdefault("CUDA_HOME", str(home))

@@ -3,9 +3,9 @@
 from evidence import gpu_turns
 from evidence.files import Row
 from evidence.microbenchmarks import BENCHMARKS
-from evidence.subjects import built_for, subjects
+from evidence.subjects import built_for, problem_of, subjects
 from warplab.driver.real.card import required_card
-from warplab.exercises.course.ladders import timed_results_test
+from warplab.exercises.judging.cases import right_results
 from warplab.frontends.selection import use
 
 
@@ -21,6 +21,6 @@ def gather(item: str) -> Row:
     row: Row = {"seconds": seconds}
     if kind == "micro":
         row |= {"work": BENCHMARKS[ladder].work(device), "unit": BENCHMARKS[ladder].unit}
-    elif kind == "ladder":
-        row["is_right"] = timed_results_test(ladder)(results)
+    elif kind != "published":
+        row["is_right"] = right_results(*problem_of(kind, ladder), [array for array, _ in job.arrays])(results)
     return row

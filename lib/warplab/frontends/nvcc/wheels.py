@@ -12,6 +12,7 @@ OLDEST_TARGET = 75  # that this nvcc builds for
 RUNTIME, CUBLAS = "libcudart.so.13", "libcublas.so.13"
 EMBEDDED = "libwarplab_cuda.so"  # both in one, for Python's own process, which may hold NVIDIA's too
 CALLER = "caller.o"  # in the toolkit
+INNER_FOLDER = "nvidia/cu13"  # of the wheels
 HOW_TO_GET_GCC = "On Debian and Ubuntu: sudo apt install g++"
 _PARTS = {
     "nvcc": ("cccl,crt,cudart,nvcc,nvtx,nvvm,profiler", "NVIDIA's compiler, nvcc. That takes 270 MB"),
@@ -27,7 +28,7 @@ def installed(part: str) -> Path:
     extras, what = _PARTS[part]
     requirement = "cuda-toolkit[{}]=={}.{}.*".format(extras, *VERSION)
     notice = f"warplab: installing {what}, once."
-    return made_once(place_of(part), lambda folder: pip_install(folder, notice, requirement)) / "nvidia" / "cu13"
+    return made_once(place_of(part), lambda folder: pip_install(folder, notice, requirement)) / INNER_FOLDER
 
 
 def require_host_compiler() -> str:
