@@ -10,8 +10,10 @@ from warplab.exercises.plans import measuring, plan
 from warplab.exercises.plans.bench import Job, run_once
 from warplab.gpu.launch import Pointer
 
-# They depend on an order, a clock, or the bytes of a tensor map.
-_NOT_REPEATABLE = re.compile(r"\batom\.|%clock|%globaltimer|activemask|vprintf|tensormap")
+# They depend on an order, a clock, the bytes of a tensor map, a texture's handle, or other launches.
+_NOT_REPEATABLE = re.compile(
+    r"\b(atom|tex|tld4|suld|sust)\.|%clock|%globaltimer|activemask|vprintf|tensormap|LaunchDevice"
+)
 
 _run = VirtualMachine.run
 

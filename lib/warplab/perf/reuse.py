@@ -90,6 +90,12 @@ def own_tick(stamp: int, owner: int) -> int:
 
 
 @helper
+def renewed(stamp: int, owner: int, tick: int) -> int:
+    """A sector's stamp in L1, once this owner has used it."""
+    return owner | max(tick, own_tick(stamp, owner))
+
+
+@helper
 def note_reads(lines: int, first_sector: int, pattern: Pattern, block: int, tick: int, gaps: int) -> None:
     """A request's sectors were mostly used last by one and the same request, so equal stamps are counted together."""
     owner = owner_of(block)
@@ -103,7 +109,7 @@ def note_reads(lines: int, first_sector: int, pattern: Pattern, block: int, tick
             count_gap(gaps, L1_READS, own_tick(in_l1, owner), tick, position - run_start)
             count_gap(gaps, L2_READS, in_l2, tick, position - run_start)
             in_l1, in_l2, run_start = line[own], line[half], position
-            new_l1, new_l2 = owner | max(tick, own_tick(in_l1, owner)), max(tick, in_l2)
+            new_l1, new_l2 = renewed(in_l1, owner, tick), max(tick, in_l2)
         line[own], line[half] = new_l1, new_l2
     count_gap(gaps, L1_READS, own_tick(in_l1, owner), tick, count - run_start)
     count_gap(gaps, L2_READS, in_l2, tick, count - run_start)
@@ -115,7 +121,7 @@ def note_write(stamps: Stamps, sector: int, block: int, tick: int, is_atomic: bo
     if is_atomic:  # it passes L1 by
         count_gap(gaps, L2_READS, stamps.in_l2[half], tick, 1)
     else:
-        stamps.in_l1[sector] = owner_of(block) | max(tick, own_tick(stamps.in_l1[sector], owner_of(block)))
+        stamps.in_l1[sector] = renewed(stamps.in_l1[sector], owner_of(block), tick)
     count_gap(gaps, L2_WRITES, stamps.written[half], tick, 1)
     stamps.written[half] = max(tick, stamps.written[half])
     stamps.in_l2[half] = max(tick, stamps.in_l2[half])

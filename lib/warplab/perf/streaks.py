@@ -8,7 +8,7 @@ from warplab.gpu.core.native import address, helper, record_accessor
 from warplab.gpu.core.records import LaneInts, Record
 from warplab.gpu.core.rows import copy_words, words_not_shifted
 from warplab.perf.requests import SECTORS, Pattern
-from warplab.perf.reuse import L1_READS, L2_READS, L2_WRITES, count_gap, own_tick, owner_of, stamps_at
+from warplab.perf.reuse import L1_READS, L2_READS, L2_WRITES, count_gap, own_tick, owner_of, renewed, stamps_at
 
 STREAKS = 4  # arrays share them, by their number
 _FEWEST_SECTORS = 8  # fewer are as quickly stamped one by one
@@ -47,7 +47,7 @@ def note_again(streak: Streak, writes: int, block: int, tick: int, gaps: int) ->
         streak.written = max(tick, before)
     else:
         count_gap(gaps, L1_READS, own_tick(streak.in_l1, owner), tick, streak.count)
-    streak.in_l1, streak.in_l2 = owner | max(tick, own_tick(streak.in_l1, owner)), max(tick, streak.in_l2)
+    streak.in_l1, streak.in_l2 = renewed(streak.in_l1, owner, tick), max(tick, streak.in_l2)
     streak.is_used = 1
 
 

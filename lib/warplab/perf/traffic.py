@@ -96,15 +96,12 @@ _pattern_at, _clock_at = record_accessor(Pattern), record_accessor(reuse.Clock)
 
 
 @helper
-def _stamp(state: _State, event: Event, first: int, site: _Site, pattern: Pattern, totals: Totals, tick: int) -> None:
-    flags, stamps = op_at(state.ops, event.pc).flags, longs_at(state.stamps)[event.region]
-    if not flags & WRITES:
-        note_reads(stamps, first, pattern, event.block, tick, site.gaps)
-        return
+def _note_writes(state: _State, event: Event, stamps: int, first: int, site: _Site, tick: int, reads: int) -> None:
+    pattern, totals = _pattern_at(site.pattern, 0), _totals_at(state.totals, event.pc)
     for position in range(pattern.sector_count):
         sector = first + pattern.sectors[position]
         line = stamps_at(stamps, sector >> 2)
-        note_write(line, sector & 3, event.block, tick, flags & READS != 0, site.gaps)
+        note_write(line, sector & 3, event.block, tick, reads != 0, site.gaps)
         if site.turn_cycles:
             cycles = site.turn_cycles * (pattern.turns[position] if pattern.updates else 1)
             totals.atomic_cycles += cycles
@@ -134,7 +131,10 @@ def _count_global(state: _State, event: Event, place: int, site: _Site, pattern:
             streaks.note_again(streak, flags & WRITES, event.block, tick, site.gaps)
             return
         streaks.end(streak)
-    _stamp(state, event, first, site, pattern, totals, tick)
+    if flags & WRITES:
+        _note_writes(state, event, stamps, first, site, tick, flags & READS)
+    else:
+        note_reads(stamps, first, pattern, event.block, tick, site.gaps)
     if state.finds_streaks:
         streaks.begin(streak, stamps, first, pattern)
 

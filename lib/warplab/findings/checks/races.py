@@ -44,8 +44,8 @@ class RaceObserver(Observer):
         self._uncrowded: set[int] = set()  # of the large shadows
         self._tags: dict[int, np.ndarray] = {}
         is_simple = not (execution.settings.is_plain or execution.is_pipelined or scene.code.hides_threads)
-        self._screens = is_simple and shared_count > 0 and scene.geometry.blocks > 1
-        self._cleared = np.empty(MAX_EVENTS * self._screens, np.uint8)
+        screens = is_simple and shared_count > 0 and scene.geometry.blocks > 1
+        self._cleared = np.zeros(MAX_EVENTS * screens, np.uint8)
         self._conflicts = np.empty(
             _CONFLICTS_PER_SCAN + race_scan.MAX_CONFLICTS_PER_EVENT + 1, race_scan.Conflict.dtype
         )
@@ -61,7 +61,7 @@ class RaceObserver(Observer):
         scan["conflict_limit"], scan["thread_shift"] = _CONFLICTS_PER_SCAN, self._thread_shift
         scan["clock_shift"], scan["block_shift"] = self._clock_shift, self._block_shift
         scan["sums_up"], scan["cluster_blocks"] = not execution.settings.is_plain, scene.geometry.cluster_blocks
-        scan["cleared"] = address_of(self._cleared) * self._screens
+        scan["cleared"] = address_of(self._cleared) * screens
         if execution.is_pipelined:
             self._clocks = clocks.VectorClocks(execution)
             scan["clocks"], scan["block"] = self._clocks.address, -1
@@ -72,9 +72,9 @@ class RaceObserver(Observer):
         scan["events"], scan["event_count"], scan["position"] = burst.address, events.size, 0
         if self._spares:
             self._spares.observe(burst)
-        if self._screens and len(self.scene.execution.slots) > 1:
-            self._screens, scan["cleared"] = False, 0
-        if self._screens:
+        if len(self.scene.execution.slots) > 1:
+            scan["cleared"] = 0
+        if scan["cleared"] and self._tags:  # until the scan has made a shadow, nothing can be cleared
             race_screen.screen_events(self._state_address)
         pending = (relevant := self._ordering.relevant_positions(burst)).tolist()[::-1]
 
@@ -142,7 +142,7 @@ class RaceObserver(Observer):
         if count >= _LARGE_SHADOW:
             self._uncrowded.add(index)
         shadow["cells"], shadow["count"], shadow["shift"] = address_of(planes), count, shift
-        if self._screens and index >= self.scene.execution.regions.size:
+        if self._scan["cleared"] and index >= self.scene.execution.regions.size:
             self._tags[index] = np.zeros(count + 2 * TAG_MARGIN, np.uint32)
             shadow["tags"] = address_of(self._tags[index][TAG_MARGIN:])
 

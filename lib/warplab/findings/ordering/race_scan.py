@@ -23,6 +23,7 @@ from warplab.gpu.core.layout import (
     WRITES,
     Event,
     Op,
+    Region,
     event_at,
     op_at,
     region_at,
@@ -268,6 +269,17 @@ def _is_quiet(scan: Scan, shadow: Shadow, event: Event, phase: int) -> bool:
 
 
 @helper
+def is_access(event: Event) -> bool:
+    return event.kind == ACCESS or event.kind == COPY_LANDED or event.kind == COUNTED_READ
+
+
+@helper
+def cell_shift(op: Op, region: Region) -> int:
+    """Of the largest cells that this op's elements fill whole."""
+    return first_lane(op.width // op.count | region.start)
+
+
+@helper
 def _scan_event(scan: Scan, event: Event) -> int:
     region, op = region_at(scan.regions, event.region), op_at(scan.ops, event.pc)
     if region.space != GLOBAL and region.space != SHARED:
@@ -289,7 +301,7 @@ def _scan_event(scan: Scan, event: Event) -> int:
         shadow.busy_phase, shadow.read_only = horizon + 1, 0
     elif shadow.read_only or (may_be_quiet and _is_quiet(scan, shadow, event, horizon + 1)):
         return SCANNED
-    shift = first_lane(op.width // op.count | region.start)
+    shift = cell_shift(op, region)
     if not shadow.cells or shadow.shift > shift:
         scan.wanted_shadow, scan.wanted_shift = index, shift
         return NEEDS_SHADOW
@@ -327,7 +339,7 @@ def scan_events(scan_address: int) -> int:
         if scan.clocks and (event.kind >= BARRIER_MADE or event.block != scan.block):
             scan.block = event.block
             call(scan.follow, scan.clocks, event)
-        if event.kind in (ACCESS, COPY_LANDED, COUNTED_READ) and _scan_event(scan, event) == NEEDS_SHADOW:
+        if is_access(event) and _scan_event(scan, event) == NEEDS_SHADOW:
             return NEEDS_SHADOW
         scan.position += 1
     return SCANNED

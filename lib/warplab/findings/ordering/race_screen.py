@@ -6,20 +6,9 @@ phase that last wrote it, and the thread. Any other phase goes to the scan. So d
 the scan's later counts depend.
 """
 
-from warplab.findings.ordering.race_scan import Scan, Shadow, scan_at, shadow_at
+from warplab.findings.ordering.race_scan import Scan, Shadow, cell_shift, is_access, scan_at, shadow_at
 from warplab.gpu.addresses import FIRST_SHARED_REGION
-from warplab.gpu.core.layout import (
-    ACCESS,
-    COPY_LANDED,
-    COUNTED_READ,
-    STRONG,
-    WRITES,
-    Event,
-    Op,
-    event_at,
-    op_at,
-    region_at,
-)
+from warplab.gpu.core.layout import STRONG, WRITES, Event, Op, event_at, op_at, region_at
 from warplab.gpu.core.native import address, bytes_at, entry, fill_bytes, first_lane, helper, words_at
 from warplab.gpu.core.rows import count_in_words, words_above, words_counting, words_equal
 
@@ -31,8 +20,7 @@ _LAST_PHASE = 2**32 - 2 * _PHASE
 
 @helper
 def _is_in_shared_memory(scan: Scan, event: Event) -> bool:
-    is_access = event.kind == ACCESS or event.kind == COPY_LANDED or event.kind == COUNTED_READ
-    return is_access and 0 <= event.region - FIRST_SHARED_REGION < scan.shared_count
+    return is_access(event) and 0 <= event.region - FIRST_SHARED_REGION < scan.shared_count
 
 
 @helper
@@ -80,7 +68,7 @@ def _clear_phase(scan: Scan, start: int, end: int) -> bool:
             written |= array if wanted else 0
             if written & array:
                 shadow = shadow_at(scan.shadows, scan.region_count + event.region - FIRST_SHARED_REGION)
-                shift = first_lane(op.width // op.count | region_at(scan.regions, event.region).start)
+                shift = cell_shift(op, region_at(scan.regions, event.region))
                 is_clear &= shadow.tags != 0 and shadow.shift <= shift and _is_clear(shadow, event, op, phase)
         if not written or not is_clear:
             break
