@@ -3,29 +3,32 @@
 Each figure is taken in a process of its own. Usage: .venv/bin/python benchmarks/costs.py
 """
 
+import itertools
 import os
-import resource
+import re
 import signal
 import subprocess
 import sys
 import tempfile
 import threading
 import time
+from pathlib import Path
 from typing import Any
 
+_SIDES = 2048, 6496  # of 4 and 42 million elements
 _COMPILE_ONLY = (
     "from numba import cuda, float32\ndef double(x): x[cuda.grid(1)] *= 2\n"
     "cuda.compile_ptx(double, (float32[::1],), cc=(7, 5))"
 )
 
 
-def _prepare(size: int, dtype: str = "f4", checks: bool = True) -> tuple[Any, Any, Any]:
+def _prepare() -> tuple[Any, Any, Any]:
     import numpy as np
     from numba import cuda
 
     import warplab
 
-    warplab.use("t4", checks=checks)
+    warplab.use("t4")
 
     @cuda.jit
     def smooth(x: Any, out: Any) -> None:
@@ -33,13 +36,13 @@ def _prepare(size: int, dtype: str = "f4", checks: bool = True) -> tuple[Any, An
         if 0 < i < x.size - 1:
             out[i] = max(x[i - 1], x[i], x[i + 1])
 
-    x, out = cuda.to_device(np.broadcast_to(np.ones(1, dtype), size).copy()), cuda.device_array(size, dtype)
-    smooth[1, 32](x[:32], out[:32])
+    x, out = cuda.to_device(np.ones(32, "f4")), cuda.device_array(32, "f4")
+    smooth[1, 32](x, out)
     return smooth, x, out
 
 
 def first_kernel() -> None:
-    _prepare(32)
+    _prepare()
 
 
 def timing_loop() -> None:
@@ -60,15 +63,25 @@ def timing_loop() -> None:
         print(time.perf_counter() - wall, time.process_time() - cpu)
 
 
-def growth(size: str, dtype: str, checks: str) -> None:
-    kernel, x, out = _prepare(int(size), dtype, checks == "on")
-    start = time.perf_counter()
-    kernel.forall(x.size, 256)(x, out)
-    print(time.perf_counter() - start, 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, x.nbytes + out.nbytes)
+def growth(name: str, side: str, dtype: str, checks: str) -> None:
+    import numpy as np
+    from numba import cuda
+
+    import warplab
+    from access_patterns import PATTERNS
+
+    warplab.use("t4", checks=checks == "on")
+    for size in (256, int(side)):  # the first compiles
+        arrays = [cuda.to_device(np.ones((size, size), dtype)) for _ in PATTERNS[name].py_func.__annotations__][:-1]
+        Path("/proc/self/clear_refs").write_text("5")  # forgets the peak so far
+        start = time.perf_counter()
+        PATTERNS[name][(size // 32, size // 8), (32, 8)](*arrays)
+    peak = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]
+    print(time.perf_counter() - start, 1024 * int(peak), sum(array.nbytes for array in arrays))
 
 
 def interrupt() -> None:
-    kernel, x, out = _prepare(32)
+    kernel, x, out = _prepare()
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts out ignoring it
     sent = time.perf_counter() + 0.5
     threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT)).start()
@@ -83,7 +96,7 @@ def runaway() -> None:
 
     from warplab.runtime.errors import KernelError
 
-    _, x, _ = _prepare(32)
+    _, x, _ = _prepare()
 
     @cuda.jit
     def forever(x: Any) -> None:
@@ -120,15 +133,17 @@ def main() -> None:
     print(f"1,000 equal launches of a tiled GEMM, against one: {walls / wall:.1f}x, and {cpus / cpu:.1f}x the CPU time")
     print(f"From an interrupt to the end of the launch: {1000 * _measure('interrupt')[0]:.0f} ms")
     print(f"An endless loop in one warp is stopped after: {_measure('runaway')[0]:.1f} s")
-    for dtype in ("float32", "uint8"):
-        times = []
-        for size in (4_000_000, 40_000_000):
-            (seconds, peak, arrays), (_, plain, _) = (
-                _measure("growth", size, dtype, checks) for checks in ("on", "off")
-            )
-            times.append(seconds)
-            print(f"Stencil on {size:,} {dtype}: {seconds:.2f} s; checks add {(peak - plain) / arrays:.1f}x the arrays")
-        print(f"  ten times the work took {times[1] / times[0]:.1f} times as long")
+    memory()
+
+
+def memory() -> None:
+    from access_patterns import PATTERNS
+
+    for name, dtype in itertools.product(PATTERNS, ("float32", "uint8")):
+        sizes = [[_measure("growth", name, side, dtype, checks) for checks in ("on", "off")] for side in _SIDES]
+        added = " and ".join(f"{(peak - plain) / arrays:.1f}x" for (_, peak, arrays), (_, plain, _) in sizes)
+        slower = sizes[1][0][0] / sizes[0][0][0]
+        print(f"{name}, {dtype}: checks add {added} the arrays; ten times the work takes {slower:.1f}x the time")
 
 
 if __name__ == "__main__":

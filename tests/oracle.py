@@ -8,6 +8,7 @@ from unittest import mock
 import numpy as np
 
 from warplab.driver.virtual.machine import VirtualMachine
+from warplab.findings.ordering import shadows
 from warplab.gpu.fusing import tiers
 from warplab.gpu.loading.program import load_program
 
@@ -52,7 +53,8 @@ def _compare(machine, launch, gpu, notes_touches):
             array[:] = saved
         machine.memory.note_change()
         machine.allowance.total = work_left
-        with mock.patch.object(tiers, "HOT", hot):
+        pool = 2 if way == "interpreted" else shadows.LEAST_LIMIT  # so that small arrays are packed too
+        with mock.patch.object(tiers, "HOT", hot), mock.patch.object(shadows, "LEAST_LIMIT", pool):
             report = _run(machine, launch, gpu, notes_touches)
         np.testing.assert_equal(_outcome(machine, report), expected, f"{launch.code.name}, {way}")
     return report

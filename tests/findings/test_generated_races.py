@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from numba import cuda, int32
 
+import warplab
 from support import findings_of
 
 pytestmark = pytest.mark.usefixtures("every_way")
@@ -76,3 +77,52 @@ def test_a_race_is_reported_exactly_when_there_is_one(shared, trials):
         )
         racy += expected
     assert 0.2 < racy / trials < 0.8
+
+
+OF_ANY_WIDTH = """
+template <typename T> __device__ void use(T *cell, int kind, unsigned long long value, unsigned long long *out) {
+    if (kind == 1) *out = *cell;
+    if (kind == 2) *cell = value;
+}
+
+__global__ void k(unsigned char *cells, const int *script, unsigned long long *out) {
+    int i = blockIdx.x * blockDim.x + threadIdx.x;
+    for (int phase = 0; phase < 4; phase++) {
+        const int *step = script + 3 * (phase * 128 + i);
+        unsigned long long value = 0x0101010101010101ull * (i + phase % 2 * 128);
+        if (step[0] == 3) atomicAdd((unsigned *)(cells + step[2]), 1);
+        else if (step[1] == 1) use(cells + step[2], step[0], value, out + i);
+        else if (step[1] == 4) use((unsigned *)(cells + step[2]), step[0], value, out + i);
+        else use((unsigned long long *)(cells + step[2]), step[0], value, out + i);
+        __syncthreads();
+    }
+}"""
+
+
+def bytes_race(script):
+    phase, thread = np.indices(script.shape[:2]).reshape(2, -1, 1)
+    kind, width, start = script.reshape(-1, 3).T[:, :, None]
+    overlap = (start < (start + width).T) & (start + width > start.T) & (kind > 0) & (kind.T > 0)
+    is_ordered = (thread == thread.T) | (thread // THREADS == thread.T // THREADS) & (phase != phase.T)
+    return (overlap & ~is_ordered & ((kind != kind.T) | (kind == WRITE))).any()
+
+
+def test_so_it_is_when_widths_mix_and_lanes_scatter():
+    """Each block has half of the bytes, and one access strays. `every_way` has the shadow packed all the while."""
+    random, racy, kernel = np.random.default_rng(0), 0, warplab.cuda_c(OF_ANY_WIDTH)["k"][BLOCKS, THREADS]
+    lanes = np.arange(THREADS)
+    layouts = lanes, lanes[::-1], lanes.reshape(8, 8).T.ravel(), random.permutation(THREADS)
+    for _ in range(120):
+        script = np.zeros((PHASES, BLOCKS, THREADS, 3), np.int32)
+        for step in script:
+            kind = random.choice([READ, WRITE, ATOMIC], p=[0.4, 0.4, 0.2])
+            width = 4 if kind == ATOMIC else random.choice([1, 4, 8])
+            step[..., :2] = kind, width
+            step[..., 2] = width * layouts[random.integers(4)] + 8 * THREADS * np.arange(BLOCKS)[:, None]
+        stray = script[tuple(random.integers(script.shape[:3]))]
+        stray[2] = stray[1] * random.integers(8 * BLOCKS * THREADS // stray[1])
+        script = script.reshape(PHASES, -1, 3)
+        findings = findings_of(kernel, np.zeros(1024, np.uint8), script, np.zeros(128, np.uint64))
+        assert {finding.kind for finding in findings} == ({"race"} if bytes_race(script) else set()), script
+        racy += bool(findings)
+    assert 24 < racy < 96

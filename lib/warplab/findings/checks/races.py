@@ -7,24 +7,21 @@ import numpy as np
 
 from warplab.findings.finding import Finding
 from warplab.findings.observer import Observer
-from warplab.findings.ordering import clocks, race_scan, race_screen
+from warplab.findings.ordering import clocks, race_scan, race_screen, shadows
 from warplab.findings.ordering.fences import Access, Ordering
 from warplab.findings.ordering.harmless import SpareCopies, elected_by
-from warplab.findings.ordering.race_scan import GROUP, PLANES, SPELT_OUT
 from warplab.findings.ordering.race_screen import TAG_MARGIN
 from warplab.findings.ordering.read_only import read_only_regions
 from warplab.findings.remedies.barrier_places import IN_ONE_WARP
 from warplab.findings.remedies.races import diagnose, lost_update_in_a_program
 from warplab.findings.scene import Scene
-from warplab.gpu.addresses import FIRST_SHARED_REGION, SHARED, region_of, round_up
+from warplab.gpu.addresses import FIRST_SHARED_REGION, SHARED, region_of
 from warplab.gpu.core.layout import COPY_LANDED, WRITES
-from warplab.gpu.core.native import address_of, sparse_zeros, use_large_pages
+from warplab.gpu.core.native import address_of
 from warplab.gpu.execution import MAX_EVENTS, Burst
 
 _CONFLICTS_PER_SCAN = 8192
 _MAX_BLOCK_BITS = 30
-_LARGE_SHADOW = 2**18  # cells
-_CROWDED = 16  # once one group in this many is spelt out, most of a shadow's pages will be used
 
 
 class RaceObserver(Observer):
@@ -35,13 +32,12 @@ class RaceObserver(Observer):
         execution = scene.execution
         shared_count = len(execution.program.shared_arrays)
         self._ordering = Ordering(execution, range(FIRST_SHARED_REGION, FIRST_SHARED_REGION + shared_count))
-        self._shadows = np.zeros(execution.regions.size + execution.slot_limit * shared_count, race_scan.Shadow.dtype)
+        self._shadows = np.zeros(execution.regions.size + execution.slot_limit * shared_count, shadows.Shadow.dtype)
         self._shadows["read_only"][: execution.regions.size] = read_only_regions(execution)
         self._spares = SpareCopies(scene) if scene.code.hides_threads else None
         if scene.code.hides_threads:  # shared memory is the compiler's
             self._shadows["read_only"][execution.regions.size :] = race_scan.UNWATCHED
-        self._cells: dict[int, np.ndarray] = {}
-        self._uncrowded: set[int] = set()  # of the large shadows
+        self._memory: dict[int, np.ndarray] = {}  # of the shadows
         self._tags: dict[int, np.ndarray] = {}
         is_simple = not (execution.settings.is_plain or execution.is_pipelined or scene.code.hides_threads)
         screens = is_simple and shared_count > 0 and scene.geometry.blocks > 1
@@ -50,6 +46,7 @@ class RaceObserver(Observer):
             _CONFLICTS_PER_SCAN + race_scan.MAX_CONFLICTS_PER_EVENT + 1, race_scan.Conflict.dtype
         )
         self._thread_shift = execution.ops.size.bit_length()
+        self._shadows["thread_shift"] = self._thread_shift
         self._clock_shift = self._thread_shift + race_scan.THREAD_BITS
         self._block_shift = 62 - min(scene.geometry.blocks.bit_length(), _MAX_BLOCK_BITS)
         self._state = np.zeros(1, race_scan.Scan.dtype)
@@ -98,12 +95,10 @@ class RaceObserver(Observer):
                 self._report(conflicts, events)
             if outcome == race_scan.NEEDS_SHADOW:
                 self._refine_shadow(int(events["region"][scan["position"]]))
+            elif outcome == race_scan.CROWDED:
+                shadows.pack(address_of(self._shadows[scan["wanted_shadow"] :]))
         if pending:
             self._ordering.put_off(events[pending[::-1]])
-        for index in list(self._uncrowded):
-            if (shadow := self._shadows[index])["spelt_out"] * GROUP * _CROWDED > shadow["count"]:
-                use_large_pages(self._cells[index][0])
-                self._uncrowded.remove(index)
 
     def _alike(self, conflicts: np.ndarray, relevant: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Between two events that order, the same two threads and clocks get one answer, whatever the op or element.
@@ -128,22 +123,13 @@ class RaceObserver(Observer):
         shadow = self._shadows[index]
         if region == region_of(self.scene.execution.host_calls.heap.start):
             shift = 0  # it is too large to be refined later
-        count = round_up(-(-int(self.scene.execution.regions["size"][region]) >> shift), GROUP)
-        planes = sparse_zeros(PLANES * (count + count // GROUP), np.int64).reshape(PLANES, -1)  # few are ever used
-        if (coarse := self._cells.get(index)) is not None:
-            cells, summaries = np.split(coarse, [shadow["count"]], axis=1)
-            is_summed_up, lanes = summaries[0] != SPELT_OUT, np.arange(GROUP) << self._thread_shift
-            for plane in np.flatnonzero(coarse.any(axis=1)):
-                groups = np.flatnonzero(is_summed_up & (summaries[plane] != 0))
-                cells[plane].reshape(-1, GROUP)[groups] = summaries[plane, groups, None] + lanes
-                planes[plane, :count] = cells[plane].repeat(1 << shadow["shift"] - shift)[:count]
-            planes[0, count:] = SPELT_OUT
-        self._cells[index] = planes
-        if count >= _LARGE_SHADOW:
-            self._uncrowded.add(index)
-        shadow["cells"], shadow["count"], shadow["shift"] = address_of(planes), count, shift
+        size, coarse = int(self.scene.execution.regions["size"][region]), self._shadows[index : index + 1].copy()
+        memory = shadows.give_memory(shadow, size, shift, packs=not self.scene.execution.settings.is_plain)
+        if index in self._memory:
+            shadows.take_over(coarse, self._shadows[index:])
+        self._memory[index] = memory
         if self._scan["cleared"] and index >= self.scene.execution.regions.size:
-            self._tags[index] = np.zeros(count + 2 * TAG_MARGIN, np.uint32)
+            self._tags[index] = np.zeros(shadow["groups"] * shadows.GROUP + 2 * TAG_MARGIN, np.uint32)
             shadow["tags"] = address_of(self._tags[index][TAG_MARGIN:])
 
     def _unpack(self, stamp: int) -> Access:

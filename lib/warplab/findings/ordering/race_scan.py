@@ -3,14 +3,12 @@
 Each cell of memory remembers its last plain write (until there is one, its first read), two reads and two
 atomic writes. An access is a stamp: block, clock, thread and op, packed in that order. Two of a kind are
 enough, provided they are the two furthest apart: whatever thread comes next, it is unordered with one if it
-is with any.
-
-Mostly eight lanes in a row use eight cells in a row. While that is all that a group of cells has seen, its first
-cell's stamps stand for all, and are kept in a summary after the cells, whose pages stay untouched.
+is with any. `shadows` has how they are kept.
 """
 
 from typing import NamedTuple
 
+from warplab.findings.ordering.shadows import ATOMICS, GROUP, PLANES, READS, WRITE, Shadow, cells_of, shadow_at
 from warplab.gpu.addresses import FIRST_SHARED_REGION, GLOBAL, SHARED
 from warplab.gpu.core.layout import (
     ACCESS,
@@ -43,11 +41,7 @@ from warplab.gpu.core.records import Record
 from warplab.gpu.core.rows import words_in_rows
 
 THREAD_BITS = 10
-PLANES = 5
-_WRITE, _READS, _ATOMICS = 0, 1, 3  # the reads and the atomics take two planes each
-GROUP, SPELT_OUT = 8, -1  # the cells of a summary; its write, once they have stamps of their own
-
-SCANNED, NEEDS_SHADOW, FULL = range(3)
+SCANNED, NEEDS_SHADOW, CROWDED, FULL = range(4)
 UNWATCHED = 2  # as a shadow's `read_only`: not even writes are looked at
 MAX_CONFLICTS_PER_EVENT = 32 * 16 * PLANES
 
@@ -82,19 +76,6 @@ class Scan(Record):
     open_clock: int
 
 
-class Shadow(Record):
-    cells: int
-    count: int  # a multiple of GROUP
-    shift: int
-    read_only: int
-    was_read: int
-    atomic_flags: int
-    quiet_phase: int
-    busy_phase: int
-    spelt_out: int  # groups
-    tags: int  # see `race_screen`
-
-
 class Conflict(Record):
     event: int
     offset: int
@@ -102,7 +83,7 @@ class Conflict(Record):
     later: int
 
 
-scan_at, shadow_at, _conflict_at = record_accessor(Scan), record_accessor(Shadow), record_accessor(Conflict)
+scan_at, _conflict_at = record_accessor(Scan), record_accessor(Conflict)
 
 
 class _Moment(NamedTuple):
@@ -125,7 +106,6 @@ class _Use(NamedTuple):
     """Of a shadow, by the event in hand."""
 
     flags: int
-    plane: int  # bytes from one to the next
     first_rival: int  # the planes that it may race with, beside the write
     last_rival: int
 
@@ -182,69 +162,61 @@ def _remember(now: _Moment, first: int, second: int, stamp: int) -> None:
 
 
 @helper
-def _check_cell(scan: Scan, now: _Moment, use: _Use, cell: int, own: int, changed: int, offset: int) -> None:
-    _check(scan, now, longs_at(cell)[_WRITE], own, use.flags, changed, offset)
+def _check_cell(
+    scan: Scan, now: _Moment, use: _Use, cell: int, plane: int, own: int, changed: int, offset: int
+) -> None:
+    _check(scan, now, longs_at(cell)[WRITE], own, use.flags, changed, offset)
     for index in range(use.first_rival, use.last_rival + 1):
-        _check(scan, now, longs_at(cell + index * use.plane)[0], own, use.flags, 1, offset)
+        _check(scan, now, longs_at(cell + index * plane)[0], own, use.flags, 1, offset)
 
 
 @helper
-def _stamp_cell(now: _Moment, use: _Use, cell: int, own: int) -> None:
+def _stamp_cell(now: _Moment, use: _Use, cell: int, plane: int, own: int) -> None:
     writes, first = use.flags & WRITES, longs_at(cell)
     if writes and not use.flags & STRONG:
-        first[_WRITE] = own
+        first[WRITE] = own
         for index in range(use.first_rival, use.last_rival + 1):
-            earlier = longs_at(cell + index * use.plane)
+            earlier = longs_at(cell + index * plane)
             if earlier[0]:
                 earlier[0] = 0
-    elif not writes and not first[_WRITE]:
-        first[_WRITE] = own
+    elif not writes and not first[WRITE]:
+        first[WRITE] = own
     else:
-        pair = cell + use.plane * (_ATOMICS if writes else _READS)
-        _remember(now, pair, pair + use.plane, own)
-
-
-@helper
-def _spell_out(now: _Moment, plane: int, summary: int, cells: int) -> None:
-    for index in range(PLANES):
-        stamp = longs_at(summary + index * plane)[0]
-        if stamp:
-            for lane in range(GROUP):
-                longs_at(cells + index * plane)[lane] = stamp + (lane << now.thread_shift)
-    longs_at(summary)[_WRITE] = SPELT_OUT
+        pair = cell + plane * (ATOMICS if writes else READS)
+        _remember(now, pair, pair + plane, own)
 
 
 @helper
 def _visit_lanes(scan: Scan, now: _Moment, shadow: Shadow, event: Event, op: Op, stamp: int) -> None:
-    cells, summaries, shift = shadow.cells, shadow.cells + 8 * shadow.count, shadow.shift
+    summaries, shift, plane = shadow.summaries, shadow.shift, 8 * shadow.groups  # bytes from one to the next
     flags, parts, lanes, changed = op.flags + 0, op.width >> shift, event.lanes + 0, event.changed + 0
     minds_atomics = shadow.atomic_flags and (not flags & STRONG or (shadow.atomic_flags | flags) & BLOCK_SCOPE)
-    first_rival = _READS if flags & WRITES and shadow.was_read else _ATOMICS
-    last_rival = _ATOMICS + 1 if minds_atomics else _READS + 1
-    use = _Use(flags, 8 * shadow.count + 8 * shadow.count // GROUP, first_rival, last_rival)
+    first_rival = READS if flags & WRITES and shadow.was_read else ATOMICS
+    last_rival = ATOMICS + 1 if minds_atomics else READS + 1
+    use = _Use(flags, first_rival, last_rival)
     in_rows = lanes & words_in_rows(address(event), shift) if parts == 1 and scan.sums_up else 0
-    each = 31
+    each, most = 31, 2**62  # a summary's write may be no more than this
+    if shadow.is_lean and flags & (WRITES | STRONG) != WRITES:
+        most = -1 if flags & WRITES else 0
     if flags & BULK:  # one thread is behind it all
         in_rows, each, stamp = 0, 0, stamp | event.detail << now.thread_shift
     while lanes:
         lane = first_lane(lanes)
         own, offset = stamp | (lane & each) << now.thread_shift, words_at(address(event))[lane] + 0
         summary = summaries + 8 * (offset >> shift >> 3)
-        if not lane & 7 and in_rows >> lane & 0xFF == 0xFF and longs_at(summary)[_WRITE] != SPELT_OUT:
+        if not lane & 7 and in_rows >> lane & 0xFF == 0xFF and 0 <= longs_at(summary)[WRITE] <= most:
             before = scan.conflict_count
-            _check_cell(scan, now, use, summary, own, 1, offset)
+            _check_cell(scan, now, use, summary, plane, own, 1, offset)
             if scan.conflict_count == before:
-                _stamp_cell(now, use, summary, own)
+                _stamp_cell(now, use, summary, plane, own)
                 lanes &= ~(0xFF << lane)
                 continue
             scan.conflict_count = before
         lanes &= lanes - 1
         for cell in range(offset >> shift, (offset >> shift) + parts):
-            if longs_at(summaries)[cell >> 3] != SPELT_OUT:
-                _spell_out(now, use.plane, summaries + 8 * (cell >> 3), cells + 8 * (cell & -GROUP))
-                shadow.spelt_out += 1
-            _check_cell(scan, now, use, cells + 8 * cell, own, changed >> lane & 1, offset)
-            _stamp_cell(now, use, cells + 8 * cell, own)
+            stamps = cells_of(shadow, cell >> 3) + 8 * (cell & GROUP - 1)
+            _check_cell(scan, now, use, stamps, GROUP * plane, own, changed >> lane & 1, offset)
+            _stamp_cell(now, use, stamps, GROUP * plane, own)
             offset += 1 << shift
 
 
@@ -302,9 +274,10 @@ def _scan_event(scan: Scan, event: Event) -> int:
     elif shadow.read_only or (may_be_quiet and _is_quiet(scan, shadow, event, horizon + 1)):
         return SCANNED
     shift = cell_shift(op, region)
-    if not shadow.cells or shadow.shift > shift:
+    is_unfit = not shadow.summaries or shadow.shift > shift
+    if is_unfit or shadow.pooled > shadow.limit:
         scan.wanted_shadow, scan.wanted_shift = index, shift
-        return NEEDS_SHADOW
+        return NEEDS_SHADOW if is_unfit else CROWDED
     if op.flags & (WRITES | STRONG) == WRITES | STRONG:
         shadow.atomic_flags |= op.flags
     shadow.was_read |= not op.flags & WRITES
@@ -327,7 +300,7 @@ def _scan_event(scan: Scan, event: Event) -> int:
 
 @entry
 def scan_events(scan_address: int) -> int:
-    """Goes on from `position` until the events end, a shadow is needed, or the conflicts fill their array."""
+    """Goes on from `position` until the events end, a shadow needs work, or the conflicts fill their array."""
     scan = scan_at(scan_address, 0)
     while scan.position < scan.event_count:
         if scan.conflict_count > scan.conflict_limit:
@@ -339,7 +312,8 @@ def scan_events(scan_address: int) -> int:
         if scan.clocks and (event.kind >= BARRIER_MADE or event.block != scan.block):
             scan.block = event.block
             call(scan.follow, scan.clocks, event)
-        if is_access(event) and _scan_event(scan, event) == NEEDS_SHADOW:
-            return NEEDS_SHADOW
+        outcome = _scan_event(scan, event) if is_access(event) else SCANNED
+        if outcome != SCANNED:
+            return outcome
         scan.position += 1
     return SCANNED

@@ -6,7 +6,8 @@ phase that last wrote it, and the thread. Any other phase goes to the scan. So d
 the scan's later counts depend.
 """
 
-from warplab.findings.ordering.race_scan import Scan, Shadow, cell_shift, is_access, scan_at, shadow_at
+from warplab.findings.ordering.race_scan import Scan, cell_shift, is_access, scan_at
+from warplab.findings.ordering.shadows import Shadow, shadow_at
 from warplab.gpu.addresses import FIRST_SHARED_REGION
 from warplab.gpu.core.layout import STRONG, WRITES, Event, Op, event_at, op_at, region_at
 from warplab.gpu.core.native import address, bytes_at, entry, fill_bytes, first_lane, helper, words_at

@@ -34,6 +34,7 @@ _INLINED = (
     "gpu/core/*.py",
     "findings/ordering/clocks.py",
     "findings/ordering/race_scan.py",
+    "findings/ordering/shadows.py",
     "perf/requests.py",
     "perf/reuse.py",
     "perf/streaks.py",
