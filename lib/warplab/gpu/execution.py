@@ -11,7 +11,7 @@ import numpy as np
 
 from warplab.gpu import addresses
 from warplab.gpu.addresses import round_up
-from warplab.gpu.core import access, barriers, clusters, layout, products, scheduler, unset, warps
+from warplab.gpu.core import access, barriers, clusters, layout, products, scheduler, shortcuts, unset, warps
 from warplab.gpu.core.access import SINK_BYTES
 from warplab.gpu.core.native import address_of, aligned, copy_of
 from warplab.gpu.devices import Device
@@ -232,6 +232,9 @@ class Execution:
             "sink": address_of(self._sink),
             "budget": min(settings.budget, _MAX_BUDGET),
         }
+        if self._tiers and self._tiers.trains.size:
+            self._trains = copy_of(self._tiers.trains)
+            fields |= {"trains": address_of(self._trains), "access_quickly": shortcuts.access_quickly.address}
         for name, value in fields.items():
             self._machine[name] = value
 

@@ -82,6 +82,10 @@ class Op(Record):
     # For a read of shared memory: its latest REQUESTS event, and the burst that this is in.
     requests: int
     requests_burst: int
+    # For a read in a train: the train's number, and the leader's `requests` when this was last compared.
+    train: Int32
+    leads_train: Int32
+    counted_with: int
     # For the first op of a compiled segment: see `fusing`. The counts are spread over its ops when a burst ends.
     fused: int
     fused_ops: Int32
@@ -240,16 +244,19 @@ class Machine(Record):
     scratch: int
     # The rest is for `shortcuts`.
     access: int  # the plain step
+    access_quickly: int
     keeps_together: int  # whether lanes that meet a barrier together go on without being chosen anew
     shared_reads: int  # one of the ways below
     is_alone: int  # whether blocks run one by one, and what is set stays set
     shared_count: int
     shared_block: int  # the block, and its barrier clock, that the next four are about
     shared_phase: int
-    held: int  # events
+    held: int  # events. The offsets of each are those of the one at its `detail`, plus its `changed`
     held_count: int
     held_arrays: int  # masks, in which arrays 64 apart share a bit
     written_arrays: int
+    trains: int
+    train_epoch: int  # rises whenever what their leaders found may no longer hold
 
 
 # What becomes of a read of shared memory. REPORTED is an ACCESS like any other. The rest are counted in REQUESTS, and
@@ -328,6 +335,21 @@ class Event(Record):
     detail: int
 
 
+class Train(Record):
+    """Reads of shared memory from one address register. What the first finds out serves the others."""
+
+    offsets: LaneWords  # the leader's
+    least: int  # the others' distances from those
+    most: int
+    offset: int  # the leader's constant
+    epoch: int  # the rest holds while this is the machine's
+    data: int
+    map: int
+    region: int
+    held: int  # the leader's event, and its REQUESTS
+    requests: int
+
+
 MAX_COPIES = 128
 
 
@@ -345,6 +367,7 @@ warp_at = record_accessor(Warp)
 block_at = record_accessor(Block)
 machine_at = record_accessor(Machine)
 event_at = record_accessor(Event)
+train_at = record_accessor(Train)
 copy_at = record_accessor(Copy)
 signal_at = record_accessor(Signal)
 

@@ -215,6 +215,7 @@ def run(machine_address: int) -> int:
     machine.fuel, machine.event_limit = machine.burst_fuel, machine.burst_events
     machine.event_count = machine.event_kinds = machine.executed = 0
     machine.burst += 1
+    machine.train_epoch += 1
     outcome = _run_blocks(machine)
     for pc in range(machine.op_count):
         op = op_at(machine.ops, pc)

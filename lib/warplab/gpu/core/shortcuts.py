@@ -2,7 +2,7 @@
 
 Anything else goes to `access`, whose results this must match exactly. Reads of shared memory are most of a tiled
 kernel, so they are spared an event each: equal ones are counted together, and the race checker hears of them only if
-their array is written before the next barrier.
+their array is written before the next barrier. In a train, only the first read is located.
 """
 
 from warplab.gpu.addresses import FIRST_SHARED_REGION, GENERIC, GLOBAL, SHARED
@@ -31,9 +31,18 @@ from warplab.gpu.core.layout import (
     Warp,
     event_at,
     region_at,
+    train_at,
 )
 from warplab.gpu.core.native import address, bytes_at, call, entry, first_lane, helper, longs_at
-from warplab.gpu.core.rows import copy_words, fill_words, longs_miss, words_miss, words_not_shifted
+from warplab.gpu.core.rows import (
+    add_to_words,
+    copy_words,
+    fill_words,
+    longs_miss,
+    words_above,
+    words_miss,
+    words_not_shifted,
+)
 from warplab.gpu.core.state import draft_event, emit
 
 _EIGHT_SET = int.from_bytes(bytes([SET] * 8))
@@ -46,11 +55,14 @@ def _report_held(machine: Machine, block: Block, warp: Warp) -> None:
     """They have had their share of the burst already, so it grows by as many."""
     machine.event_limit += machine.held_count
     for position in range(machine.held_count):
-        held = event_at(machine.held, position)
-        event = emit(machine, block, warp, COUNTED_READ, held.pc, held.lanes)
+        own = event_at(machine.held, position)
+        held = event_at(own.detail, 0)
+        event = emit(machine, block, warp, COUNTED_READ, own.pc, held.lanes)
         event.region, event.warp, event.clock, event.sync_clock = held.region, held.warp, held.clock, held.sync_clock
         copy_words(address(event), address(held))
+        add_to_words(address(event), ALL_LANES, own.changed)
     machine.held_count = machine.held_arrays = 0
+    machine.train_epoch += 1
 
 
 @helper
@@ -61,6 +73,7 @@ def _catch_up(machine: Machine, block: Block) -> None:
             region_at(machine.regions, index).set_bytes = 0
     machine.shared_block, machine.shared_phase = machine.next_block, block.barrier_clock
     machine.held_count = machine.held_arrays = machine.written_arrays = 0
+    machine.train_epoch += 1
 
 
 @helper
@@ -119,8 +132,22 @@ def _count_read(machine: Machine, block: Block, warp: Warp, op: Op, read: Event)
     op.requests, op.requests_burst = address(event), machine.burst
 
 
+@helper
+def _lead(machine: Machine, op: Op, read: Event, size: int, data: int, map_: int) -> None:
+    """Lets the train follow, if all of its reads lie inside the array too."""
+    train, offsets = train_at(machine.trains, op.train), address(read)
+    last = size - op.width - train.most
+    if last < 0 or words_above(offsets, last) or (train.least and words_above(offsets, -train.least - 1) != ALL_LANES):
+        return
+    copy_words(address(train), offsets)
+    train.epoch, train.data, train.map, train.region = machine.train_epoch, data, map_, read.region
+    train.held, train.requests = offsets, op.requests
+
+
 @entry
 def access_quickly(machine: Machine, block: Block, warp: Warp, op: Op, lanes: int) -> int:
+    if op.leads_train:
+        train_at(machine.trains, op.train).epoch = 0
     value = lane_address(warp, op, first_lane(lanes)) - op.offset
     if not 0 <= value - op.window < op.window_size:
         _aim(machine, op, value)
@@ -163,7 +190,10 @@ def access_quickly(machine: Machine, block: Block, warp: Warp, op: Op, lanes: in
         )
         if machine.watched:
             _count_read(machine, block, warp, op, event)
+        if op.leads_train and lanes == ALL_LANES:
+            _lead(machine, op, event, region.size, data, map_)
         if machine.shared_reads == HELD:
+            event.detail, event.changed = address(event), 0
             machine.held_count += 1
             machine.held_arrays |= array
     else:
@@ -177,3 +207,27 @@ def access_quickly(machine: Machine, block: Block, warp: Warp, op: Op, lanes: in
     if op.flags & READS and result >> 32:
         call(op.origin_handler, machine, block, warp, op, event, map_)
     return CONTINUE
+
+
+@entry
+def follow_train(machine: Machine, block: Block, warp: Warp, op: Op, lanes: int) -> int:
+    train = train_at(machine.trains, op.train)
+    distance, is_usual = op.offset - train.offset, train.epoch == machine.train_epoch and lanes == ALL_LANES
+    if is_usual and not block.tainted and machine.held_count < MAX_HELD:
+        operands, map_ = address(op) + OPERANDS, train.map + distance if train.map else 0
+        result = call(op.handler, warp.registers, operands, lanes, train.data + distance, address(train), map_, SHARED)
+        if not result >> 32:  # an unset value is read again, the longer way
+            read = event_at(machine.held, machine.held_count)
+            if op.counted_with == train.requests and op.requests_burst == machine.burst:
+                event_at(op.requests, 0).detail += 1
+                machine.event_limit -= 1
+            elif machine.watched:
+                copy_words(address(read), address(train))
+                add_to_words(address(read), ALL_LANES, distance)
+                read.lanes, read.region, op.counted_with = lanes, train.region, train.requests
+                _count_read(machine, block, warp, op, read)
+            read.pc, read.detail, read.changed = op.pc, train.held, distance
+            machine.held_count += machine.shared_reads == HELD
+            return CONTINUE
+    op.counted_with = 0
+    return call(machine.access_quickly, machine, block, warp, op, lanes)

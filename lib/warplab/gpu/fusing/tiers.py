@@ -11,9 +11,10 @@ from warplab.gpu.codegen.machine_code import Library
 from warplab.gpu.core import layout
 from warplab.gpu.core.access import access
 from warplab.gpu.core.native import copy_of
-from warplab.gpu.core.shortcuts import access_quickly
+from warplab.gpu.core.shortcuts import access_quickly, follow_train
 from warplab.gpu.fusing.compiler import SegmentWriter
 from warplab.gpu.fusing.segments import Segments
+from warplab.gpu.fusing.trains import trains_of
 from warplab.gpu.loading.kernel_cache import kernel_cache
 from warplab.gpu.loading.program import Program
 
@@ -31,13 +32,23 @@ class Tiers:
 
     def __init__(self, program: Program) -> None:
         self._program, self.ops = program, copy_of(program.ops)
+        self.trains = np.zeros(0, layout.Train.dtype)
         if not program.polls:  # there, the plain step also keeps a spinning warp from flooding the observers
             is_plain_access = (self.ops["step"] == access.address) & (self.ops["flags"] & layout.SILENT == 0)
             self.ops["step"][is_plain_access] = access_quickly.address
+            self._join(trains_of(program, is_plain_access))
         self.earlier_runs = np.zeros(program.ops.size, np.int64)  # of each op by the interpreter, since it was compiled
         self._has_quicker = np.array([bool(recipe and recipe.write in QUICKER) for recipe in program.recipes])
         self._library = Library()
         self._attempts: dict[int, int] = {}
+
+    def _join(self, trains: list[list[int]]) -> None:
+        self.trains = np.zeros(len(trains), layout.Train.dtype)
+        for number, (train, pcs) in enumerate(zip(self.trains, trains, strict=True)):
+            offsets = self.ops["offset"][pcs]
+            train["offset"], train["least"], train["most"] = offsets[0], *(f(offsets - offsets[0]) for f in (min, max))
+            self.ops["train"][pcs], self.ops["leads_train"][pcs[0]] = number, True
+            self.ops["step"][pcs[1:]] = follow_train.address
 
     @functools.cached_property
     def _segments(self) -> Segments:
