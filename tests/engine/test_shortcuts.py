@@ -116,6 +116,40 @@ def test_memory_that_is_used_in_two_widths(place, type_, every_way):
             assert bool(findings) == bool(shift or (blocks == 2 and place != "tile"))
 
 
+IN_TRAINS = """
+extern "C" __global__ void k(int *x, int *out, int last, int late) {
+    __shared__ TYPE tile[96], other[96];
+    int t = threadIdx.x, total = 0;
+    for (int turn = 0; turn < 3; turn++) {
+        for (int i = t; i < last; i += blockDim.x) tile[i] = other[i] = x[i] + turn;
+        __syncthreads();
+        TYPE *near = tile + PLACE, *far = other + t / 16;
+        total += near[1] * far[0] + near[0] * far[8] + near[-1] * far[3] + near[4] * far[64];
+        if (t == late) tile[9] = total;
+        __syncthreads();
+    }
+    out[blockIdx.x * blockDim.x + t] = total;
+}"""
+
+
+@pytest.mark.parametrize("type_", ["char", "int", "double"])
+@pytest.mark.parametrize(
+    ("place", "last", "late", "kinds"),
+    [
+        ("1 + t * (turn + blockIdx.x) % 90", 96, -1, set()),
+        ("1 + t", 96, 70, {"race"}),
+        ("1 + t", 84, -1, {"uninitialized"}),
+        ("t", 96, -1, {"out_of_bounds"}),
+        ("13 + t", 96, -1, {"out_of_bounds"}),
+    ],
+)
+def test_reads_that_share_an_address_register(place, last, late, kinds, type_, every_way, monkeypatch):
+    monkeypatch.setattr(execution, "_EVENTS_PER_BURST", 61)
+    kernel = warplab.cuda_c(f"#define TYPE {type_}\n#define PLACE {place}{IN_TRAINS}")["k"]
+    findings = findings_of(kernel[3, 80], np.arange(96, dtype=np.int32), np.zeros(240, np.int32), last, late)
+    assert {finding.kind for finding in findings} == kinds
+
+
 @cuda.jit
 def follow_a_script(actions, places, out):
     cells, t, total = cuda.shared.array(TILE, np.int32), cuda.threadIdx.x, 0

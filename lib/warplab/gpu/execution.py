@@ -2,7 +2,6 @@
 
 import ctypes
 import functools
-import operator
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -14,6 +13,7 @@ from warplab.gpu.addresses import round_up
 from warplab.gpu.core import access, barriers, clusters, layout, products, scheduler, shortcuts, unset, warps
 from warplab.gpu.core.access import SINK_BYTES
 from warplab.gpu.core.native import address_of, aligned, copy_of
+from warplab.gpu.core.records import address_of_record
 from warplab.gpu.devices import Device
 from warplab.gpu.fusing.tiers import tiers_of
 from warplab.gpu.heap import Heap
@@ -23,7 +23,7 @@ from warplab.gpu.loading.encoder import Parameter, fill_row
 from warplab.gpu.loading.program import Program
 from warplab.gpu.memory import Memory, host_bytes
 from warplab.gpu.slots import Slot
-from warplab.gpu.standstill import Standstill, Watch
+from warplab.gpu.standstill import PATIENCE, Standstill, Watch
 from warplab.ptx_reader.syntax import Symbol
 
 DEFAULT_BUDGET = 2**27  # instructions per thread
@@ -36,8 +36,6 @@ _SETUP_PER_WARP = 16  # what starting a warp costs, in instructions
 _OPS_BETWEEN_TUNINGS = 2**22
 _MAX_RESIDENT_BYTES = 2**32
 _SMALL_GRID = 16  # blocks
-_OFTEN_READ = "next_block", "resident", "executed", "bulk_work", "event_count", "event_kinds"  # by name, NumPy is slow
-_after_a_burst = operator.itemgetter(*(layout.Machine.offset_of(name) // 8 for name in _OFTEN_READ))
 
 
 @functools.cache
@@ -143,8 +141,7 @@ class Execution:
         self._events = aligned(MAX_EVENTS + layout.MAX_HELD + 1, layout.Event.dtype, np.empty)
         self._sink = np.zeros(SINK_BYTES, np.uint8)
         self._scratch = aligned(products.SCRATCH_BYTES * program.is_pipelined)
-        self._state = np.zeros(1, layout.Machine.dtype)
-        self._machine = self._state[0]
+        self._machine = layout.Machine.alone()
         self._start_machine()
 
     def _build_regions(self) -> np.ndarray:
@@ -236,7 +233,7 @@ class Execution:
             self._trains = copy_of(self._tiers.trains)
             fields |= {"trains": address_of(self._trains), "access_quickly": shortcuts.access_quickly.address}
         for name, value in fields.items():
-            self._machine[name] = value
+            setattr(self._machine, name, int(value))
 
     def _add_slots(self) -> None:
         machine, first, size = self._machine, len(self.slots), self.arena_bytes
@@ -244,21 +241,21 @@ class Execution:
             self.slots.append(
                 Slot(self._blocks[number], number, self.program, self.initial_registers, self.geometry, size)
             )
-        machine["slots"], machine["current"] = len(self.slots), first
+        machine.slots, machine.current = len(self.slots), first
 
     @property
     def arena_bytes(self) -> int:
         """A block's shared memory, with the system's part."""
-        return int(self._machine["shared_bytes"])
+        return self._machine.shared_bytes
 
     @property
     def is_pipelined(self) -> bool:
-        return bool(self._machine["pass_turn"])
+        return bool(self._machine.pass_turn)
 
     def spare_shared_reads(self, may_race: bool) -> None:
         """For observers that need only count them and, if they `may_race`, see those that a write could race with."""
-        if self._tiers and (self._machine["is_alone"] or not may_race):
-            self._machine["shared_reads"] = layout.HELD if may_race else layout.COUNTED_ONLY
+        if self._tiers and (self._machine.is_alone or not may_race):
+            self._machine.shared_reads = layout.HELD if may_race else layout.COUNTED_ONLY
 
     def copy_regions(self, indices: np.ndarray) -> None:
         """In a rehearsal: takes its copies now, not at the first write, so that the real run may start."""
@@ -272,70 +269,73 @@ class Execution:
 
     def stop_after(self, blocks: int) -> None:
         """Runs no more than this many in all, but finishes those that have started."""
-        self._machine["block_count"] = max(self._machine["next_block"], min(blocks, self.geometry.blocks))
+        self._machine.block_count = max(self._machine.next_block, min(blocks, self.geometry.blocks))
 
     @property
     def longest_block(self) -> int:
         """In warp instructions."""
-        return int(self._machine["longest_block"])
+        return self._machine.longest_block
 
     @property
     def slowest_warp(self) -> int:
         """In instructions."""
-        return int(self._machine["slowest_warp"])
+        return self._machine.slowest_warp
 
     @property
     def longest_warps(self) -> int:
         """The instructions of each block's longest warp, summed."""
-        return int(self._machine["longest_warps"])
+        return self._machine.longest_warps
 
     def run(self) -> Iterator[Burst]:
         machine, outcome, watch = self._machine, layout.NEEDS_SLOT, Watch(self.program)
-        state, events, setup = address_of(self._state), address_of(self._events), _SETUP_PER_WARP * self.geometry.warps
-        fields, next_tuning = self._state.view(np.int64).data, 0
+        state, events, setup = (
+            address_of_record(self._machine),
+            address_of(self._events),
+            _SETUP_PER_WARP * self.geometry.warps,
+        )
+        next_tuning = 0
         if self._tiers:
             self._tiers.tune(self.ops, 1)
         while outcome != layout.DONE and self.stop is None:
             if outcome == layout.NEEDS_SLOT:
                 self._add_slots()
-            outcome = scheduler.run(state)
-            started, resident, executed, bulk_work, event_count, event_kinds = _after_a_burst(fields)
-            self.blocks_done = started - resident
-            self.work_done = executed + setup * self.blocks_done + bulk_work
+            outcome, executed = scheduler.run(state), machine.executed
+            self.blocks_done = machine.next_block - machine.resident
+            self.work_done = executed + setup * self.blocks_done + machine.bulk_work
             if outcome == layout.HOST_CALL:
                 self._serve_host_call()
             elif outcome == layout.STUCK:
                 self.stop = Stop("stuck", int(self.current_slot.block["index"]), 0, 0)
             elif outcome in (layout.SPINNING, layout.RUNAWAY):
                 self._stop("spinning" if outcome == layout.SPINNING else "runaway")
-            if outcome in (layout.PAUSED, layout.HOST_CALL) and not self.stop:
+            if outcome in (layout.PAUSED, layout.HOST_CALL) and machine.paused_after >= PATIENCE and not self.stop:
                 self._stop_at_standstill(watch)
-            burst = Burst(self._events[:event_count], events, event_kinds)
+            burst = Burst(self._events[: machine.event_count], events, machine.event_kinds)
             if self.program.recursive:
                 self._stop_at_stack_overflow(burst.of_kind(layout.FAULT))
             yield burst
             if self._tiers and outcome == layout.PAUSED and executed >= next_tuning:
-                self._tiers.tune(self.ops, self.blocks_done / machine["block_count"])
+                self._tiers.tune(self.ops, self.blocks_done / machine.block_count)
                 next_tuning = executed + min(executed, _OPS_BETWEEN_TUNINGS)
         if self._tiers:
             self._tiers.earlier_runs += self.ops["executed"] - self.ops["all_runs"]
 
     @property
     def current_slot(self) -> Slot:
-        return self.slots[self._machine["current"]]
+        return self.slots[self._machine.current]
 
     @property
     def current_cluster(self) -> list[Slot]:
-        first = int(self._machine["current"] - self.current_slot.block["rank"])
+        first = int(self._machine.current - self.current_slot.block["rank"])
         return self.slots[first : first + self.geometry.cluster_blocks]
 
     def _stopped_lanes(self) -> list[int]:
-        return [lane for lane in range(32) if self._machine["stop_lanes"] >> lane & 1]
+        return [lane for lane in range(32) if self._machine.stop_lanes >> lane & 1]
 
     def _stop(self, reason: str, text: str = "") -> None:
         block = self.current_slot.block
         thread = 32 * int(block["cursor"]) + self._stopped_lanes()[0]
-        self.stop = Stop(reason, int(block["index"]), thread, int(self._machine["stop_pc"]), text)
+        self.stop = Stop(reason, int(block["index"]), thread, self._machine.stop_pc, text)
 
     def _stop_at_standstill(self, watch: Watch) -> None:
         if found := watch.look(self.current_slot, self.ops["executed"]):
@@ -365,7 +365,7 @@ class Execution:
         return read
 
     def _serve_host_call(self) -> None:
-        pc, warp = int(self._machine["stop_pc"]), int(self.current_slot.block["cursor"])
+        pc, warp = self._machine.stop_pc, int(self.current_slot.block["cursor"])
         serve = self.host_calls.of(self.program.instructions[pc].opcode)
         first, second = (self.current_slot.longs(warp, row) for row in self.ops["operands"][pc, :2])
         try:

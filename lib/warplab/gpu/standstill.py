@@ -11,7 +11,7 @@ from warplab.gpu.loading.kernel_cache import kernel_cache
 from warplab.gpu.loading.program import Program
 from warplab.gpu.slots import Slot
 
-_PATIENCE = 2**13  # instructions of one warp
+PATIENCE = 2**13  # instructions of one warp
 _SNAPSHOTS_KEPT = 64
 _FIXED_ROWS = frozenset({layout.VOTES, layout.STAGE})  # the core writes them too
 _HIDDEN_INPUTS = ("addc", "subc", "madc", "activemask")
@@ -56,7 +56,7 @@ def _exit_of(program: Program, loop: range) -> Exit | None:
 
 
 class Watch:
-    """Looks at one lane whenever the core has paused."""
+    """Looks at one lane whenever the core has paused in a warp that has run for long."""
 
     def __init__(self, program: Program) -> None:
         self._program = program
@@ -65,7 +65,7 @@ class Watch:
     def look(self, slot: Slot, executed: np.ndarray) -> Standstill | None:
         """`executed` counts each op."""
         warp = slot.warps[slot.block["cursor"]]
-        if warp["instructions"] < _PATIENCE or not (lanes := int(warp["active"] or warp["live"])):
+        if not (lanes := int(warp["active"] or warp["live"])):
             return None
         lane = min((lane for lane in range(32) if lanes >> lane & 1), key=lambda lane: warp["lane_pc"][lane])
         pc, thread = int(warp["pc"] if warp["active"] else warp["lane_pc"][lane]), 32 * int(warp["index"]) + lane

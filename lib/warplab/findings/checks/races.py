@@ -18,6 +18,7 @@ from warplab.findings.scene import Scene
 from warplab.gpu.addresses import FIRST_SHARED_REGION, SHARED, region_of
 from warplab.gpu.core.layout import COPY_LANDED, WRITES
 from warplab.gpu.core.native import address_of
+from warplab.gpu.core.records import address_of_record
 from warplab.gpu.execution import MAX_EVENTS, Burst
 
 _CONFLICTS_PER_SCAN = 8192
@@ -49,29 +50,28 @@ class RaceObserver(Observer):
         self._shadows["thread_shift"] = self._thread_shift
         self._clock_shift = self._thread_shift + race_scan.THREAD_BITS
         self._block_shift = 62 - min(scene.geometry.blocks.bit_length(), _MAX_BLOCK_BITS)
-        self._state = np.zeros(1, race_scan.Scan.dtype)
-        self._state_address = address_of(self._state)
-        self._scan = scan = self._state[0]
-        scan["ops"], scan["regions"] = address_of(execution.ops), address_of(execution.regions)
-        scan["region_count"], scan["shared_count"] = execution.regions.size, shared_count
-        scan["shadows"], scan["conflicts"] = address_of(self._shadows), address_of(self._conflicts)
-        scan["conflict_limit"], scan["thread_shift"] = _CONFLICTS_PER_SCAN, self._thread_shift
-        scan["clock_shift"], scan["block_shift"] = self._clock_shift, self._block_shift
-        scan["sums_up"], scan["cluster_blocks"] = not execution.settings.is_plain, scene.geometry.cluster_blocks
-        scan["cleared"] = address_of(self._cleared) * screens
+        self._scan = scan = race_scan.Scan.alone()
+        self._state_address = address_of_record(scan)
+        scan.ops, scan.regions = address_of(execution.ops), address_of(execution.regions)
+        scan.region_count, scan.shared_count = execution.regions.size, shared_count
+        scan.shadows, scan.conflicts = address_of(self._shadows), address_of(self._conflicts)
+        scan.conflict_limit, scan.thread_shift = _CONFLICTS_PER_SCAN, self._thread_shift
+        scan.clock_shift, scan.block_shift = self._clock_shift, self._block_shift
+        scan.sums_up, scan.cluster_blocks = not execution.settings.is_plain, scene.geometry.cluster_blocks
+        scan.cleared = address_of(self._cleared) * screens
         if execution.is_pipelined:
             self._clocks = clocks.VectorClocks(execution)
-            scan["clocks"], scan["block"] = self._clocks.address, -1
-            scan["follow"], scan["knows_of"] = clocks.follow.address, clocks.knows_of.address
+            scan.clocks, scan.block = self._clocks.address, -1
+            scan.follow, scan.knows_of = clocks.follow.address, clocks.knows_of.address
 
     def observe(self, burst: Burst) -> None:
         scan, events, outcome = self._scan, burst.events, race_scan.FULL
-        scan["events"], scan["event_count"], scan["position"] = burst.address, events.size, 0
+        scan.events, scan.event_count, scan.position = burst.address, events.size, 0
         if self._spares:
             self._spares.observe(burst)
         if len(self.scene.execution.slots) > 1:
-            scan["cleared"] = 0
-        if scan["cleared"] and self._tags:  # until the scan has made a shadow, nothing can be cleared
+            scan.cleared = 0
+        if scan.cleared and self._tags:  # until the scan has made a shadow, nothing can be cleared
             race_screen.screen_events(self._state_address)
         pending = (relevant := self._ordering.relevant_positions(burst)).tolist()[::-1]
 
@@ -80,9 +80,9 @@ class RaceObserver(Observer):
                 self._ordering.apply(events[pending.pop()])
 
         while outcome != race_scan.SCANNED:
-            scan["conflict_count"] = 0
+            scan.conflict_count = 0
             outcome = race_scan.scan_events(self._state_address)
-            conflicts = self._conflicts[: scan["conflict_count"]]
+            conflicts = self._conflicts[: scan.conflict_count]
             if self._ordering.active and conflicts.size:
                 firsts, alike = self._alike(conflicts, relevant)
                 racing = np.ones(conflicts.size, bool)
@@ -94,9 +94,9 @@ class RaceObserver(Observer):
             if conflicts.size:
                 self._report(conflicts, events)
             if outcome == race_scan.NEEDS_SHADOW:
-                self._refine_shadow(int(events["region"][scan["position"]]))
+                self._refine_shadow(int(events["region"][scan.position]))
             elif outcome == race_scan.CROWDED:
-                shadows.pack(address_of(self._shadows[scan["wanted_shadow"] :]))
+                shadows.pack(address_of(self._shadows[scan.wanted_shadow :]))
         if pending:
             self._ordering.put_off(events[pending[::-1]])
 
@@ -119,7 +119,7 @@ class RaceObserver(Observer):
 
     def _refine_shadow(self, region: int) -> None:
         """Cells are as large as the smallest element that has been accessed."""
-        index, shift = int(self._scan["wanted_shadow"]), int(self._scan["wanted_shift"])
+        index, shift = self._scan.wanted_shadow, self._scan.wanted_shift
         shadow = self._shadows[index]
         if region == region_of(self.scene.execution.host_calls.heap.start):
             shift = 0  # it is too large to be refined later
@@ -128,7 +128,7 @@ class RaceObserver(Observer):
         if index in self._memory:
             shadows.take_over(coarse, self._shadows[index:])
         self._memory[index] = memory
-        if self._scan["cleared"] and index >= self.scene.execution.regions.size:
+        if self._scan.cleared and index >= self.scene.execution.regions.size:
             self._tags[index] = np.zeros(shadow["groups"] * shadows.GROUP + 2 * TAG_MARGIN, np.uint32)
             shadow["tags"] = address_of(self._tags[index][TAG_MARGIN:])
 

@@ -234,6 +234,7 @@ class Machine(Record):
     timeouts: int  # since the progress was this
     timeouts_progress: int
     first_block_lags: int  # whether it has yet to give up a turn unasked
+    paused_after: int  # the instructions of the warp that was running when the burst ended
     stop_pc: int
     stop_lanes: int
     burst: int  # counts them

@@ -217,6 +217,8 @@ def run(machine_address: int) -> int:
     machine.burst += 1
     machine.train_epoch += 1
     outcome = _run_blocks(machine)
+    block = block_at(machine.blocks, machine.current)
+    machine.paused_after = warp_at(block.warps, block.cursor).instructions
     for pc in range(machine.op_count):
         op = op_at(machine.ops, pc)
         if op.runs:
