@@ -13,7 +13,7 @@ import pytest
 
 from support import ROOT
 from warplab_grader.sandbox import process
-from warplab_grader.sandbox.process import Policy, Sandboxed, Stopped, why_unavailable
+from warplab_grader.sandbox.process import PROBE, Policy, Sandboxed, Stopped, why_unavailable
 
 PROGRAM = """
 import os, sys
@@ -28,7 +28,7 @@ DEFAULT = Policy()
 
 
 def outcome(code, policy=DEFAULT, seconds=60):
-    with Sandboxed(["-S", "-c", PROGRAM.format(code)], {"data/given.txt": b"x"}, policy) as child:
+    with Sandboxed(PROBE, {"probe.py": PROGRAM.format(code).encode(), "data/given.txt": b"x"}, policy) as child:
         try:
             return child.read_line(seconds).decode()
         except Stopped as stopped:
@@ -94,6 +94,39 @@ def test_the_graders_environment_stays_outside(monkeypatch):
     assert outcome("os.environ['COURSE_TOKEN']") == "KeyError"
 
 
+def test_a_run_has_no_handle_but_its_own_and_nothing_of_an_earlier_run():
+    assert outcome("import builtins; builtins.left = os.environ['LEFT'] = 'behind'") == "done"
+    assert [outcome("left"), outcome("os.environ['LEFT']")] == ["NameError", "KeyError"]
+    assert outcome("assert len(os.listdir('/proc/self/fd')) == 3 + 2 + 1") == "done"  # and the listing's
+
+
+def test_a_nursery_that_has_died_is_replaced():
+    assert outcome("pass") == "done"
+    (nursery := process._nursery_of(PROBE)._running[0]).kill()
+    nursery.wait()
+    assert outcome("pass") == "done"
+
+
+def test_a_program_that_cannot_start_says_why_and_leaves_nothing():
+    with Sandboxed("no_such_program", {}, DEFAULT) as child:
+        with pytest.raises(Stopped):
+            child.read_line(60)
+        assert "No module named 'no_such_program'" in child.last_error()
+    assert not os.path.exists(child._folder)
+
+
+def test_what_is_loaded_before_the_sandbox_closes_holds_no_answer_and_uses_no_folder(tmp_path):
+    code = """import sys, threading
+from warplab_grader.running import runner
+runner.prepare()
+assert threading.active_count() == 1
+print(*(vars(module).get("__file__") for module in list(sys.modules.values())), sep="\\n")"""
+    loaded = subprocess.check_output([sys.executable, "-c", code], env=process._environment(str(tmp_path)), text=True)
+    assert "numba" in loaded
+    assert [folder for folder in process._ANSWERS if str(folder) in loaded] == []
+    assert list(tmp_path.iterdir()) == []
+
+
 WAIT = "; import time; time.sleep(50)"
 
 
@@ -133,8 +166,8 @@ def test_nothing_outlives_a_killed_grader():
         "import os, sys, time; os.fork() or os.write(int(sys.argv[1]), os.getcwd().encode() + b'\\n'); time.sleep(99)"
     )
     outer = f"""
-from warplab_grader.sandbox.process import Policy, Sandboxed
-child = Sandboxed(["-c", {inner!r}], {{}}, Policy())
+from warplab_grader.sandbox.process import PROBE, Policy, Sandboxed
+child = Sandboxed(PROBE, {{"probe.py": {inner.encode()!r}}}, Policy())
 print(child.read_line(60).decode(), flush=True)
 input()
 """
@@ -142,14 +175,14 @@ input()
         [sys.executable, "-c", outer], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
     ) as grader:
         folder, family = Path(grader.stdout.readline().strip()), psutil.Process(grader.pid).children(recursive=True)
-        assert (folder.is_dir(), len(family)) == (True, 3)
+        assert (folder.is_dir(), len(family)) == (True, 4)
         grader.kill()
     for _ in range(600):
         if not folder.exists():
             break
         time.sleep(0.1)
     assert not folder.exists()
-    assert not any(member.is_running() for member in family[1:])
+    assert not any(member.is_running() for member in family[2:])
 
 
 def test_it_needs_no_privileges():

@@ -15,14 +15,16 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 import msgspec
+import numpy as np
 from IPython.core.interactiveshell import InteractiveShell
 from IPython.utils.capture import capture_output
+from numba import cuda
 from traitlets.config import Config
 
 import warplab
 from warplab.exercises.plans import plan
 from warplab.exercises.plans.answers import record_answer
-from warplab.exercises.plans.recording import describe_failure
+from warplab.exercises.plans.recording import StandIn, describe_failure, recording
 from warplab.exercises.plans.values import unpack
 from warplab.exercises.spec.exercise import ChoiceExercise, Exercise, FunctionExercise, KernelExercise, NumberExercise
 from warplab.frontends.selection import use_virtual_gpus
@@ -140,6 +142,20 @@ class _Notebook:
         return Outcome((*outputs, *results), _text(error), submission)
 
 
+def _first_kernel(x: Any) -> None:
+    tile = cuda.shared.array(32, np.float32)
+    for step in range(x.shape[0]):
+        tile[cuda.threadIdx.x] += x[step, cuda.grid(1)]
+        cuda.syncthreads()
+
+
+def prepare() -> None:
+    """Numba loads most of itself when it compiles its first kernel."""
+    stand_ins.install()
+    with recording(DEVICES["t4"], allow_library=True) as current:
+        current.plan(cuda.jit(_first_kernel)[1, 32], [StandIn((1, 32), np.dtype(np.float32))])
+
+
 def main() -> None:
     def send(outcome: Outcome) -> None:
         grader.write(msgspec.json.encode(outcome) + b"\n")
@@ -157,15 +173,9 @@ def main() -> None:
         os.remove(SCRIPT_FILE)
         os.environ.update(NBGRADER_EXECUTION="autograde", MPLBACKEND="module://matplotlib_inline.backend_inline")
         use_virtual_gpus(DEVICES["t4"], is_forced=True)
-        stand_ins.install()
         notebook = _Notebook(script, ask)
         # Last, so that a file of the student's named numpy.py costs them nothing.
         sys.path.append(os.path.dirname(script.file) or os.getcwd())
         is_ready = Outcome()
         for outcome in itertools.chain([is_ready], map(notebook.run, script.steps)):
             send(outcome)
-    os._exit(0)
-
-
-if __name__ == "__main__":
-    main()

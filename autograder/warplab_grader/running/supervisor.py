@@ -126,7 +126,7 @@ def run_script(
         todo = [n for n, step in enumerate(script.steps) if n not in stopped and not (step.outline and n in outcomes)]
         rest = msgspec.structs.replace(script, steps=tuple(script.steps[n] for n in todo))
         given = {**files, **_engine_cache(), SCRIPT_FILE: msgspec.json.encode(rest)}
-        with Sandboxed(["-m", f"{__package__}.runner"], given, policy) as process:
+        with Sandboxed(f"{__package__}.runner", given, policy) as process:
             starting = time.monotonic()
             try:
                 Dialogue(process, None, judges, salt).outcome(_START_SECONDS)

@@ -4,10 +4,13 @@ import functools
 import json
 import os
 import select
+import shutil
 import site
+import socket
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -19,6 +22,7 @@ from warplab.lessons import lessons_folder
 from warplab.platforms import SANDBOX_VARIABLE
 
 MEMORY_BYTES, DISK_BYTES, PROCESSES, OUTPUT_BYTES = 2 * 2**30, 2**28, 256, 2**27
+PROBE = f"{__package__}.probe"
 
 _SYSTEM = (
     *("/usr", "/lib", "/lib64", "/bin", "/etc/ld.so.cache", "/etc/localtime", "/etc/fonts", "/dev/urandom"),
@@ -58,38 +62,65 @@ def _environment(folder: str) -> dict[str, str]:
     }
 
 
-class Sandboxed:
-    """Runs `python ARGUMENTS OUT IN` in a new folder that holds `files`. The two are handles, for lines and replies."""
+class _Nursery:
+    """Its process starts when it is first needed, and again if it has gone."""
 
-    def __init__(self, arguments: Sequence[str], files: Mapping[str, bytes], policy: Policy) -> None:
-        folder = tempfile.mkdtemp(prefix="warplab-sandbox-")
+    def __init__(self, program: str) -> None:
+        self._command = [sys.executable, "-P", "-m", f"{__package__}.nursery", program]
+        self._running: tuple[subprocess.Popen[bytes], socket.socket] | None = None
+        self._turn = threading.Lock()
+
+    def start_warden(self, handles: Sequence[int]) -> None:
+        """If the nursery cannot start, it says why on the first warden's standard error, the third handle."""
+        with self._turn:
+            if not self._running or self._running[0].poll() is not None:
+                ours, theirs = socket.socketpair()
+                with theirs:
+                    process = subprocess.Popen(
+                        self._command,
+                        stdin=theirs,
+                        stdout=subprocess.DEVNULL,
+                        stderr=handles[2],
+                        cwd="/",
+                        env=_environment(os.devnull) | {"CUDA_VISIBLE_DEVICES": ""},
+                        start_new_session=True,  # wardens must outlive an interrupt, to clear up
+                    )
+                self._running = process, ours
+            socket.send_fds(self._running[1], [b"."], handles)
+
+
+_nursery_of = functools.cache(_Nursery)
+os.register_at_fork(after_in_child=_nursery_of.cache_clear)
+
+
+class Sandboxed:
+    """Runs a module's `main` in a new folder that holds `files`. `sys.argv` has two handles, for lines and replies.
+
+    The module's `prepare` has been called before, once for all runs and unconfined. So it must load nothing hidden.
+    """
+
+    def __init__(self, program: str, files: Mapping[str, bytes], policy: Policy) -> None:
+        self._folder = folder = tempfile.mkdtemp(prefix="warplab-sandbox-")
         for name, data in files.items():
             (path := Path(folder, name)).parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(data)
         (self._lines, their_lines), (their_replies, self._replies) = os.pipe(), os.pipe()
-        theirs = [their_lines, their_replies]
+        (their_orders, self._orders), (self._reason, their_reason) = os.pipe(), os.pipe()
         os.set_blocking(self._replies, False)
         self._buffer, self._received, self._errors = bytearray(), 0, tempfile.TemporaryFile()  # noqa: SIM115
         software = [*_SYSTEM, sys.prefix, sys.base_prefix, *_import_path()]
         terms = {
-            "command": [sys.executable, "-P", *arguments, *map(str, theirs)],
             "environment": _environment(folder) | dict(policy.variables),
             "folder": folder,
-            "handles": theirs,
             "confined": policy.confined,
             "readable": [*software, *policy.readable],
             "hidden": [*map(str, _ANSWERS), *policy.hidden],
         } | {"memory": MEMORY_BYTES, "disk": DISK_BYTES, "processes": policy.processes}
-        self._warden = subprocess.Popen(
-            [sys.executable, "-P", "-S", "-m", f"{__package__}.warden", json.dumps(terms)],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=self._errors,
-            pass_fds=theirs,
-            env=_environment(folder),
-            start_new_session=True,  # it must outlive an interrupt, to clear up
+        _nursery_of(program).start_warden(
+            [their_orders, their_reason, self._errors.fileno(), their_lines, their_replies]
         )
-        for handle in theirs:
+        os.write(self._orders, json.dumps(terms).encode() + b"\n")
+        for handle in (their_orders, their_reason, their_lines, their_replies):
             os.close(handle)
 
     def read_line(self, seconds: float, spent: float = 0) -> bytes:
@@ -115,12 +146,10 @@ class Sandboxed:
             raise Stopped("it asks the grader questions, and takes no answers") from None
 
     def _why_it_ended(self) -> str:
-        assert self._warden.stdout
-        try:
-            self._warden.wait(5)
-        except subprocess.TimeoutExpired:
+        (ready := select.poll()).register(self._reason, select.POLLIN)
+        if not ready.poll(5000):
             return "it closed its line to the grader"
-        return self._warden.stdout.read().decode()
+        return os.read(self._reason, 1000).decode() or "its warden has gone"
 
     def last_error(self) -> str:
         """The last line of its standard error."""
@@ -131,7 +160,10 @@ class Sandboxed:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._warden.communicate()
+        os.close(self._orders)
+        with open(self._reason, "rb") as reason:
+            reason.read()  # until the warden has cleared up
+        shutil.rmtree(self._folder, ignore_errors=True)  # in case there never was one
         os.close(self._lines)
         os.close(self._replies)
         self._errors.close()
@@ -140,7 +172,8 @@ class Sandboxed:
 @functools.cache
 def why_unavailable() -> str | None:
     """None if the sandbox works here. Otherwise the cause, and how to get one."""
-    with Sandboxed(["-S", "-c", "import os, sys; os.write(int(sys.argv[1]), b'\\n')"], {}, Policy()) as probe:
+    code = b"import os, sys; os.write(int(sys.argv[1]), b'\\n')"
+    with Sandboxed(PROBE, {"probe.py": code}, Policy()) as probe:
         try:
             probe.read_line(60)
         except Stopped as stopped:

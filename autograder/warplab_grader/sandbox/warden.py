@@ -1,7 +1,7 @@
 """Starts a confined process, and ends it and all its children when they pass a cap or when the grader goes away.
 
-It runs as a script with only the standard library. Its argument is the policy, its standard input stays open for as
-long as the grader wants the process, and its standard output says why the process ended.
+Its standard input brings the policy, and stays open for as long as the grader wants the process. Its standard output
+says why the process ended.
 """
 
 import contextlib
@@ -16,8 +16,9 @@ import socket
 import stat
 import struct
 import sys
+import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -42,7 +43,16 @@ def _confine(policy: dict[str, Any], to_warden: socket.socket) -> None:
     seccomp.restrict()
 
 
-def _become(policy: dict[str, Any], to_warden: socket.socket) -> NoReturn:
+def _keep_only(handles: list[int]) -> None:
+    """Beside the standard ones. An open file would be a way round Landlock."""
+    for handle in set(map(int, os.listdir("/proc/self/fd"))) - {0, 1, 2, *handles}:
+        with contextlib.suppress(OSError):  # the listing's own
+            os.close(handle)
+
+
+def _become(
+    program: Callable[[], None], handles: list[int], policy: dict[str, Any], to_warden: socket.socket
+) -> NoReturn:
     try:
         os.setpgid(0, 0)
         _libc.prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL, 0, 0, 0)
@@ -54,7 +64,12 @@ def _become(policy: dict[str, Any], to_warden: socket.socket) -> NoReturn:
             resource.setrlimit(kind, (cap, cap))
         if policy["confined"]:
             _confine(policy, to_warden)
-        os.execve(policy["command"][0], policy["command"], policy["environment"])
+        _keep_only(handles)
+        os.environ.clear()
+        os.environ.update(policy["environment"])
+        tempfile.tempdir, sys.argv[1:] = None, map(str, handles)
+        program()
+        os._exit(0)
     except BaseException as error:
         print(error, file=sys.stderr, flush=True)
     os._exit(1)
@@ -127,14 +142,14 @@ def _remove(folder: str) -> None:
     shutil.rmtree(folder, ignore_errors=True)
 
 
-def main() -> None:
-    policy = json.loads(sys.argv[1])
+def run(program: Callable[[], None], handles: list[int]) -> None:
+    policy = json.loads(sys.stdin.readline())
     _libc.prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     ours, theirs = socket.socketpair()
     if not (child := os.fork()):
-        _become(policy, theirs)
+        _become(program, handles, policy, theirs)
     theirs.close()
-    for handle in policy["handles"]:
+    for handle in handles:
         os.close(handle)
     try:
         reason = _watch(policy, child, socket.recv_fds(ours, 1, 1)[1])
@@ -147,7 +162,3 @@ def main() -> None:
             _remove(policy["folder"])
     with contextlib.suppress(BrokenPipeError):
         os.write(sys.stdout.fileno(), reason.encode())
-
-
-if __name__ == "__main__":
-    main()
