@@ -203,7 +203,7 @@ constant_passes = len({lane % 6 for lane in range(32)})  # one for each differen
 warplab.check(constant_passes, "constant_passes")
 
 # %%
-sound, counts = np.ones(2**18, np.float32), [1, 2, 4, 6, 8, 16, 32]
+sound, counts = np.ones(2**20, np.float32), [1, 2, 4, 6, 8, 16, 32]
 runs = [warplab.profile(both_ways, sound, np.ones((16, c), np.float32), sound.copy()) for c in counts]
 times = np.array([run.to_pandas().seconds for run in runs]) * 1e6
 

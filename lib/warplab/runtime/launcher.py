@@ -20,6 +20,7 @@ from warplab.findings.observer import Observer
 from warplab.findings.ordering.read_only import read_only_regions
 from warplab.findings.scene import Scene
 from warplab.gpu.addresses import FIRST_LARGE_REGION
+from warplab.gpu.core.layout import WRITES
 from warplab.gpu.devices import Device
 from warplab.gpu.execution import DEFAULT_BUDGET, Burst, Execution, Settings, late_values
 from warplab.gpu.host_calls import Child
@@ -42,6 +43,7 @@ from warplab.runtime.sampling import ESTIMATE_WORK, sample
 _CHECKED_WORK = 4  # index checks add instructions, and only the launch itself may use its allowance up
 _MIN_WARPS_FOR_TWO_CORES = 256
 _COPIED_BYTES_PER_WARP = 2**13  # copying this much takes about as long as running a short warp
+_COPIED_NARROW_BYTES = 2**21  # the race detector's memory of small elements leaves no room for a large copy
 
 
 class TooMuchWork(Explained):
@@ -63,7 +65,9 @@ class Outcome(NamedTuple):
     work: int
 
 
-def _pack_arguments(launch: Launch, program: Program) -> bytes:
+def _prepared_arguments(launch: Launch, program: Program, variables: Variables) -> bytes:
+    """Packed as its parameters, with the module's variables in place."""
+    variables.load(program.variables, program.function_addresses)
     values = [
         (item.address % 2**64).to_bytes(8, "little") if isinstance(item, Pointer) else item for item in launch.arguments
     ]
@@ -83,8 +87,7 @@ def with_clusters(launch: Launch, program: Program) -> Launch:
 def start_scene(
     launch: Launch, program: Program, device: Device, memory: Memory, variables: Variables, settings: Settings
 ) -> Scene:
-    variables.load(program.variables, program.function_addresses)
-    arguments = _pack_arguments(launch, program)
+    arguments = _prepared_arguments(launch, program, variables)
     if program.is_pipelined:
         settings = replace(settings, entry_registers=resources_of(launch.code, device).at_entry)
     execution = Execution(
@@ -108,7 +111,9 @@ def _moves_to_second_core(rehearsal: Execution) -> bool:
     if warps < _MIN_WARPS_FOR_TWO_CORES or len(os.sched_getaffinity(0)) < 2:
         return False
     written = np.flatnonzero(~read_only_regions(rehearsal))
-    if rehearsal.regions["size"][written].sum() > warps * _COPIED_BYTES_PER_WARP:
+    size, ops = rehearsal.regions["size"][written].sum(), rehearsal.ops
+    is_narrow = ((ops["flags"] & WRITES != 0) & (ops["width"] < 4)).any()
+    if size > min(warps * _COPIED_BYTES_PER_WARP, _COPIED_NARROW_BYTES if is_narrow else size):
         return False
     rehearsal.copy_regions(written)
     return True
@@ -154,9 +159,8 @@ class Launcher:
         if not launch.code.indexed_ptx or settings.is_plain:
             return bool(launch.code.indexed_ptx)
         program = load_program(launch.code.indexed_ptx, launch.code.entry)
-        self._variables.load(program.variables, program.function_addresses)
-        arguments, addresses = _pack_arguments(launch, program), self._variables.addresses
-        values = late_values(program, launch.geometry, arguments, addresses, self._device)
+        arguments = _prepared_arguments(launch, program, self._variables)
+        values = late_values(program, launch.geometry, arguments, self._variables.addresses, self._device)
         return not are_in_range(program, launch.geometry, values)
 
     @contextmanager

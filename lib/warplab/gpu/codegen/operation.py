@@ -81,6 +81,10 @@ class Operation(Opcode):
     def running(self) -> Lanes:
         return self._flags(self.builder.trunc(self._mask, I32))
 
+    @property
+    def are_all_running(self) -> ir.Value:
+        return self.builder.icmp_unsigned("==", self._mask, I64(ALL_LANES))
+
     def _flags(self, word: ir.Value) -> Lanes:
         builder = self.builder
         if self._lane is not None:
@@ -106,7 +110,7 @@ class Operation(Opcode):
 
     def twice(self, write: Callable[[], None]) -> None:
         """Writes code for a whole warp, which needs no masks, and the same again for a part of one."""
-        with self.builder.if_else(self.builder.icmp_unsigned("==", self._mask, I64(ALL_LANES))) as (whole, partial):
+        with self.builder.if_else(self.are_all_running) as (whole, partial):
             with whole, self.all_lanes():
                 write()
             with partial:

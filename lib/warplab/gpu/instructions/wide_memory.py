@@ -10,7 +10,7 @@ from llvmlite import ir
 from warplab.gpu.codegen.handlers import QUICKER
 from warplab.gpu.codegen.lanes import I32, I64, Lanes, constant, end_to_end, splat
 from warplab.gpu.codegen.operation import GROUP, Operation
-from warplab.gpu.core.layout import ALL_LANES, SET
+from warplab.gpu.core.layout import SET
 from warplab.gpu.instructions.memory import write_load, write_packed, write_packed_load, write_store
 from warplab.ptx_reader.types import U32, U64, integer
 
@@ -99,8 +99,7 @@ def _store_widely(op: Operation) -> None:
     if access.count > 1:
         lane_by_lane()
         return
-    are_all_running = builder.icmp_unsigned("==", op.running.as_mask(), I64(ALL_LANES))
-    with builder.if_else(builder.and_(are_all_running, access.are_spaced(op.type.size))) as (in_rows, otherwise):
+    with builder.if_else(builder.and_(op.are_all_running, access.are_spaced(op.type.size))) as (in_rows, otherwise):
         with in_rows, op.each_group():
             op.report(store(op.read(0, op.type).bits))
         with otherwise:
