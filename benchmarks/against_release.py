@@ -17,7 +17,7 @@ from pieces import PIECES
 
 ROOT = Path(__file__).parents[1]
 WARM_UPS, TURNS = 3, 7
-ONCE = {"estimates", "60 submissions"}  # they compile afresh each time, and take long
+ONCE = {"estimates", "300 submissions"}  # they compile afresh each time, and take long
 
 
 def start(root: Path) -> subprocess.Popen[str]:

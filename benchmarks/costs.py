@@ -45,6 +45,18 @@ def first_kernel() -> None:
     _prepare()
 
 
+def in_a_notebook(reading: str) -> None:
+    import ipykernel  # noqa: F401
+
+    import warplab
+
+    warplab.use("t4")
+    time.sleep(int(reading))
+    start = time.perf_counter()
+    _prepare()
+    print(time.perf_counter() - start)
+
+
 def timing_loop() -> None:
     from numba import cuda
 
@@ -60,7 +72,7 @@ def timing_loop() -> None:
         wall, cpu = time.perf_counter(), time.process_time()
         for _ in range(launches):
             workload.kernel[case.grid, case.block](*arrays)
-        print(time.perf_counter() - wall, time.process_time() - cpu)
+        print(time.perf_counter() - wall, time.process_time() - cpu, end=" ")
 
 
 def growth(name: str, side: str, dtype: str, checks: str) -> None:
@@ -110,8 +122,9 @@ def runaway() -> None:
         print(time.perf_counter() - start)
 
 
-def _measure(*words: object) -> list[float]:
-    return list(map(float, subprocess.check_output([sys.executable, __file__, *map(str, words)]).split()))
+def _measure(*words: object, **environment: str) -> list[float]:
+    output = subprocess.check_output([sys.executable, __file__, *map(str, words)], env=os.environ | environment)
+    return list(map(float, output.splitlines()[-1].split()))
 
 
 def _wall_seconds(*words: str, **environment: str) -> float:
@@ -129,6 +142,10 @@ def main() -> None:
         for when, folder in (("after that", installed), ("with an empty cache", cache), ("in a new process", cache)):
             seconds = _wall_seconds(__file__, "first_kernel", XDG_CACHE_HOME=folder)
             print(f"First kernel {when}: {seconds:.1f} s, {seconds / peer:.1f}x Numba alone")
+    for reading in (0, 30):
+        with tempfile.TemporaryDirectory() as cache:
+            seconds = _measure("in_a_notebook", reading, XDG_CACHE_HOME=cache)[0]
+        print(f"First kernel in a notebook with an empty cache, {reading} s after use(): {seconds:.1f} s")
     wall, cpu, walls, cpus = _measure("timing_loop")[-4:]
     print(f"1,000 equal launches of a tiled GEMM, against one: {walls / wall:.1f}x, and {cpus / cpu:.1f}x the CPU time")
     print(f"From an interrupt to the end of the launch: {1000 * _measure('interrupt')[0]:.0f} ms")

@@ -55,13 +55,14 @@ def _counts(size: int) -> np.ndarray:
     return _random.integers(0, 256, size, np.int32)
 
 
-def _repeated(piece: Piece, times: int, changes: bool) -> Piece:
+def _repeated(piece: Piece, times: int, step: int | None) -> Piece:
+    """Before each launch, values are copied in that differ by `step` from the last."""
     device, run, arrays = piece
-    inputs = [arrays[0].copy_to_host() + turn for turn in range(times)]
+    inputs = [arrays[0].copy_to_host() + turn * (step or 0) for turn in range(times)]
 
     def run_all() -> None:
         for values in inputs:
-            if changes:
+            if step is not None:
                 arrays[0].copy_to_device(values)
             run()
 
@@ -77,7 +78,7 @@ def _grade() -> None:
     from whole_class import grade
 
     with tempfile.TemporaryDirectory() as folder:
-        grade(Path(folder), 60, workers=2)
+        grade(Path(folder), 300, workers=2)
 
 
 PIECES: dict[str, Callable[[], Piece]] = {
@@ -88,10 +89,11 @@ PIECES: dict[str, Callable[[], Piece]] = {
     "stencil": lambda: _call(stencil.tiled, *_floats(2**19, "ff")),
     "histogram": lambda: _call(histogram.in_shared, _counts(2**22), _counts(256)),
     "sort": lambda: _call(bitonic_sort[1024, SORTED], *_floats(1024 * SORTED, "ff")),
-    "200 tiny launches, the same": lambda: _repeated(_workload("reduction", 1), 200, changes=False),
-    "200 tiny launches, on new data": lambda: _repeated(_workload("reduction", 1), 200, changes=True),
+    "200 tiny launches, the same": lambda: _repeated(_workload("reduction", 1), 200, step=None),
+    "200 tiny launches, on equal data": lambda: _repeated(_workload("reduction", 1), 200, step=0),
+    "200 tiny launches, on new data": lambda: _repeated(_workload("reduction", 1), 200, step=1),
     "estimates": _estimates,
-    "60 submissions": lambda: ("t4", _grade, []),
+    "300 submissions": lambda: ("t4", _grade, []),
 }
 
 

@@ -1,12 +1,15 @@
 import contextlib
 import json
+import os
 import re
 import shutil
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import nbformat
+import psutil
 import pytest
 from typer.testing import CliRunner
 
@@ -15,7 +18,7 @@ from support import NAIVE, RACY, ROOT, warplab_command
 from warplab.cli import app, main
 from warplab.exercises.catalog import EXERCISES
 from warplab.exercises.course.workspace import fill_workspace
-from warplab.gpu.core.native import cache_directory
+from warplab.gpu.core.native import ENTRIES, cache_directory
 from warplab.runtime import forecast
 from warplab_grader.script import judge_script
 
@@ -163,6 +166,23 @@ def test_doctor_before_and_after_the_cache_is_damaged(tmp_path, monkeypatch):
     done = warplab_command("doctor")
     assert (done.returncode, done.stderr) == (0, ""), done.stdout
     assert all(path.stat().st_size > 99 for path in damaged)
+
+
+def test_a_notebook_fills_an_empty_cache_in_a_process_that_ends_with_it(tmp_path):
+    program = "import ipykernel, warplab; warplab.use('t4'); warplab.use('t4'); print(flush=True); input()"
+    command, empty = [sys.executable, "-c", program], os.environ | {"XDG_CACHE_HOME": str(tmp_path)}
+    with subprocess.Popen(command, env=empty, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as kernel:
+        kernel.stdout.readline()
+        (warming,), deadline = psutil.Process(kernel.pid).children(), time.monotonic() + 120
+        while not any(tmp_path.rglob("*.nbi")):
+            assert time.monotonic() < deadline
+            time.sleep(0.1)
+        kernel.kill()
+    with contextlib.suppress(psutil.NoSuchProcess):
+        while warming.status() != psutil.STATUS_ZOMBIE:
+            assert time.monotonic() < deadline
+            time.sleep(0.1)
+    assert len(list(tmp_path.rglob("*.nbi"))) < len(ENTRIES)
 
 
 def test_long_work_says_nothing_when_asked_not_to(monkeypatch, capsys):

@@ -20,6 +20,7 @@ from warplab.frontends.watching import watched
 from warplab.gpu.devices import DEVICES, MAX_GPUS, Device, device_named
 from warplab.notebook.cell_ends import after_each_cell
 from warplab.runtime.errors import KernelError
+from warplab.runtime.warming import warm_in_the_background
 
 
 class Banner(str):
@@ -92,6 +93,8 @@ def use(device: str = "auto", checks: bool = True, gpus: int = 1) -> Banner:
     """
     if isinstance(gpus, bool) or not hasattr(gpus, "__index__") or not 1 <= gpus <= MAX_GPUS:
         raise ValueError(f"`gpus` must be a whole number from 1 to {MAX_GPUS}, not {gpus!r}.")
+    if "ipykernel" in sys.modules:  # there is a lesson to read before its first kernel
+        warm_in_the_background()
     count, why_not = operator.index(gpus), ""
     if device == "auto" and not _choice.is_forced and has_real_gpu():
         try:
