@@ -14,7 +14,7 @@ COMMITTED = sorted(files.GPUS.glob(f"*/*{files.SUFFIX}"))
 
 
 def is_long(item):
-    return item.startswith("published/")
+    return item.startswith(("published/", "large/"))
 
 
 def explained(path):
