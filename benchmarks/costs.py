@@ -7,6 +7,7 @@ import itertools
 import os
 import re
 import signal
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -134,13 +135,15 @@ def _wall_seconds(*words: str, **environment: str) -> float:
 
 
 def main() -> None:
-    peer = _wall_seconds("-c", _COMPILE_ONLY)
-    print(f"Numba alone, importing and compiling one kernel: {peer:.1f} s")
     with tempfile.TemporaryDirectory() as cache, tempfile.TemporaryDirectory() as installed:
         seconds = _wall_seconds("-m", "warplab.runtime.warming", XDG_CACHE_HOME=installed)
         print(f"Compiling the engine, as ./run does when it installs: {seconds:.1f} s")
-        for when, folder in (("after that", installed), ("with an empty cache", cache), ("in a new process", cache)):
-            seconds = _wall_seconds(__file__, "first_kernel", XDG_CACHE_HOME=folder)
+        for when, folder, turns in (("after that", installed, 7), ("with an empty cache", cache, 1)):
+            pairs = [
+                (_wall_seconds("-c", _COMPILE_ONLY), _wall_seconds(__file__, "first_kernel", XDG_CACHE_HOME=folder))
+                for _ in range(turns)
+            ]
+            peer, seconds = map(statistics.median, zip(*pairs, strict=True))
             print(f"First kernel {when}: {seconds:.1f} s, {seconds / peer:.1f}x Numba alone")
     for reading in (0, 30):
         with tempfile.TemporaryDirectory() as cache:

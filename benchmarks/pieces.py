@@ -1,7 +1,6 @@
 """The pieces of work that `against_release.py` times. It runs this file under each version, and names one a line."""
 
 import json
-import resource
 import sys
 import tempfile
 import time
@@ -11,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import psutil
 from numba import cuda, float32
 
 import warplab
@@ -97,8 +97,9 @@ PIECES: dict[str, Callable[[], Piece]] = {
 }
 
 
-def _cpu_seconds() -> float:
-    return time.process_time() + sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+def _cpu_seconds(name: str) -> float:
+    """Grading's is the whole computer's, since its sandboxes are nobody's children to count."""
+    return sum(psutil.cpu_times()[:3]) if "submissions" in name else time.process_time()
 
 
 def main() -> None:
@@ -109,9 +110,9 @@ def main() -> None:
         warplab.use(device)
         if arrays:
             renew(arrays[0])
-        wall, cpu = time.perf_counter(), _cpu_seconds()
+        wall, cpu = time.perf_counter(), _cpu_seconds(name)
         run()
-        print(json.dumps([time.perf_counter() - wall, _cpu_seconds() - cpu]), file=answers, flush=True)
+        print(json.dumps([time.perf_counter() - wall, _cpu_seconds(name) - cpu]), file=answers, flush=True)
 
 
 if __name__ == "__main__":

@@ -29,6 +29,7 @@ from warplab.exercises.plans.values import unpack
 from warplab.exercises.spec.exercise import ChoiceExercise, Exercise, FunctionExercise, KernelExercise, NumberExercise
 from warplab.frontends.selection import use_virtual_gpus
 from warplab.gpu.devices import DEVICES
+from warplab.runtime.forecast import quietly
 from warplab_grader.running import stand_ins
 from warplab_grader.running.protocol import (
     MAX_OUTPUTS,
@@ -152,7 +153,7 @@ def _first_kernel(x: Any) -> None:
 def prepare() -> None:
     """Numba loads most of itself when it compiles its first kernel."""
     stand_ins.install()
-    with recording(DEVICES["t4"], allow_library=True) as current:
+    with quietly(), recording(DEVICES["t4"], allow_library=True) as current:  # a fork must find no other thread
         current.plan(cuda.jit(_first_kernel)[1, 32], [StandIn((1, 32), np.dtype(np.float32))])
 
 

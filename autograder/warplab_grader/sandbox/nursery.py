@@ -1,7 +1,7 @@
 """Imports a program once, and forks a warden for each run of it. Starting Python afresh takes most of a grading's time.
 
-It has the sandbox's environment and is told of no run: it only passes handles on. So a run's memory holds nothing of
-the grader's, or of another run's. It ends when the grader closes its standard input, which is a socket.
+It has the sandbox's environment and is told of no run: it only passes handles on. So a run's memory holds its own
+policy, and nothing else of the grader's or of another run's. It ends with its standard input, which is a socket.
 """
 
 import importlib

@@ -1,5 +1,6 @@
 """One sandboxed Python process: what it may see, and the lines that it sends back."""
 
+import contextlib
 import functools
 import json
 import os
@@ -163,7 +164,8 @@ class Sandboxed:
         os.close(self._orders)
         with open(self._reason, "rb") as reason:
             reason.read()  # until the warden has cleared up
-        shutil.rmtree(self._folder, ignore_errors=True)  # in case there never was one
+        with contextlib.suppress(RecursionError):
+            shutil.rmtree(self._folder, ignore_errors=True)  # in case there never was one
         os.close(self._lines)
         os.close(self._replies)
         self._errors.close()
