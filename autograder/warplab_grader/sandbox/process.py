@@ -79,7 +79,7 @@ class _Nursery:
                 with theirs:
                     process = subprocess.Popen(
                         self._command,
-                        stdin=theirs,
+                        stdin=theirs.fileno(),
                         stdout=subprocess.DEVNULL,
                         stderr=handles[2],
                         cwd="/",
