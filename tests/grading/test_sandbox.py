@@ -1,5 +1,6 @@
 """Every file, socket and process that is aimed at here is one that the test made."""
 
+import contextlib
 import os
 import socket
 import subprocess
@@ -183,6 +184,12 @@ input()
         time.sleep(0.1)
     assert not folder.exists()
     assert not any(member.is_running() for member in family[2:])
+    deadline = time.monotonic() + 60
+    for member in family[:2]:  # the nursery and the warden, which nobody may be left to reap
+        with contextlib.suppress(psutil.NoSuchProcess):
+            while member.status() != psutil.STATUS_ZOMBIE:
+                assert time.monotonic() < deadline
+                time.sleep(0.1)
 
 
 def test_it_needs_no_privileges():

@@ -288,12 +288,8 @@ class Execution:
 
     def run(self) -> Iterator[Burst]:
         machine, outcome, watch = self._machine, layout.NEEDS_SLOT, Watch(self.program)
-        state, events, setup = (
-            address_of_record(self._machine),
-            address_of(self._events),
-            _SETUP_PER_WARP * self.geometry.warps,
-        )
-        next_tuning = 0
+        state, events = address_of_record(machine), address_of(self._events)
+        setup, next_tuning = _SETUP_PER_WARP * self.geometry.warps, 0
         if self._tiers:
             self._tiers.tune(self.ops, 1)
         while outcome != layout.DONE and self.stop is None:

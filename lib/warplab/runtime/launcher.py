@@ -113,7 +113,7 @@ def _moves_to_second_core(rehearsal: Execution) -> bool:
     written = np.flatnonzero(~read_only_regions(rehearsal))
     size, ops = rehearsal.regions["size"][written].sum(), rehearsal.ops
     is_narrow = ((ops["flags"] & WRITES != 0) & (ops["width"] < 4)).any()
-    if size > min(warps * _COPIED_BYTES_PER_WARP, _COPIED_NARROW_BYTES if is_narrow else size):
+    if size > warps * _COPIED_BYTES_PER_WARP or (is_narrow and size > _COPIED_NARROW_BYTES):
         return False
     rehearsal.copy_regions(written)
     return True
