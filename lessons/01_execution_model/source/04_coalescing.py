@@ -38,7 +38,7 @@ def double_column(table, out):
         out[i] = float32(2) * table[i, 0]
 
 
-def profile_column(width, rows=1_310_720):
+def profile_column(width, rows=327_680):
     table, out = np.ones((rows, width), np.float32), np.empty(rows, np.float32)
     return warplab.profile(double_column[blocks_for(rows, 256), 256], table, out)
 
@@ -235,7 +235,7 @@ def from_fields(fields, out):
         out[i] = fields[0, i] * fields[4, i]
 
 
-n = 524_288
+n = 131_072
 random = np.random.default_rng(0)
 records = random.random((n, 32), np.float32)
 fields = np.ascontiguousarray(records.T)  # .T alone swaps the indices, and moves no bytes
