@@ -8,14 +8,19 @@ from unittest import mock
 import numpy as np
 
 from warplab.driver.virtual.machine import VirtualMachine
-from warplab.findings.ordering import shadows
+from warplab.findings.ordering import shadow_keeper
 from warplab.gpu.fusing import tiers
 from warplab.gpu.loading.program import load_program
 
 _run = VirtualMachine.run
 
 # A segment is compiled for whole warps and 32-bit values first, and then for anything.
-WAYS = {"interpreted": float("inf"), "compiled for the usual case": 0, "compiled for any case": 0}
+# With little room, the shadows of small arrays too are packed, or kept in codes.
+WAYS = {
+    "interpreted": (float("inf"), {"LEAST_LIMIT": 2}),
+    "compiled for the usual case": (0, {"LEAST_LIMIT": shadow_keeper.LEAST_LIMIT}),
+    "compiled for any case": (0, {"LEAST_LIMIT": 2, "LEAST_SHAPES": 2}),
+}
 
 
 def _arrays(machine):
@@ -48,13 +53,12 @@ def _compare(machine, launch, gpu, notes_touches):
     before, work_left = [(array, array.copy()) for array in _arrays(machine)], machine.allowance.total
     with mock.patch.dict(os.environ, WARPLAB_PLAIN="1"):
         expected = _outcome(machine, _run(machine, launch, gpu, notes_touches))
-    for way, hot in WAYS.items():
+    for way, (hot, room) in WAYS.items():
         for array, saved in before:
             array[:] = saved
         machine.memory.note_change()
         machine.allowance.total = work_left
-        pool = 2 if way == "interpreted" else shadows.LEAST_LIMIT  # so that small arrays are packed too
-        with mock.patch.object(tiers, "HOT", hot), mock.patch.object(shadows, "LEAST_LIMIT", pool):
+        with mock.patch.object(tiers, "HOT", hot), mock.patch.multiple(shadow_keeper, **room):
             report = _run(machine, launch, gpu, notes_touches)
         np.testing.assert_equal(_outcome(machine, report), expected, f"{launch.code.name}, {way}")
     return report

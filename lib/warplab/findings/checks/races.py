@@ -12,6 +12,7 @@ from warplab.findings.ordering.fences import Access, Ordering
 from warplab.findings.ordering.harmless import SpareCopies, elected_by
 from warplab.findings.ordering.race_screen import TAG_MARGIN
 from warplab.findings.ordering.read_only import read_only_regions
+from warplab.findings.ordering.shadow_keeper import ShadowKeeper
 from warplab.findings.remedies.barrier_places import IN_ONE_WARP
 from warplab.findings.remedies.races import diagnose, lost_update_in_a_program
 from warplab.findings.scene import Scene
@@ -22,7 +23,6 @@ from warplab.gpu.core.records import address_of_record
 from warplab.gpu.execution import MAX_EVENTS, Burst
 
 _CONFLICTS_PER_SCAN = 8192
-_MAX_BLOCK_BITS = 30
 
 
 class RaceObserver(Observer):
@@ -33,12 +33,12 @@ class RaceObserver(Observer):
         execution = scene.execution
         shared_count = len(execution.program.shared_arrays)
         self._ordering = Ordering(execution, range(FIRST_SHARED_REGION, FIRST_SHARED_REGION + shared_count))
-        self._shadows = np.zeros(execution.regions.size + execution.slot_limit * shared_count, shadows.Shadow.dtype)
+        self._keeper = ShadowKeeper(execution, execution.regions.size + execution.slot_limit * shared_count)
+        self._shadows = self._keeper.shadows
         self._shadows["read_only"][: execution.regions.size] = read_only_regions(execution)
         self._spares = SpareCopies(scene) if scene.code.hides_threads else None
         if scene.code.hides_threads:  # shared memory is the compiler's
             self._shadows["read_only"][execution.regions.size :] = race_scan.UNWATCHED
-        self._memory: dict[int, np.ndarray] = {}  # of the shadows
         self._tags: dict[int, np.ndarray] = {}
         is_simple = not (execution.settings.is_plain or execution.is_pipelined or scene.code.hides_threads)
         screens = is_simple and shared_count > 0 and scene.geometry.blocks > 1
@@ -46,10 +46,8 @@ class RaceObserver(Observer):
         self._conflicts = np.empty(
             _CONFLICTS_PER_SCAN + race_scan.MAX_CONFLICTS_PER_EVENT + 1, race_scan.Conflict.dtype
         )
-        self._thread_shift = execution.ops.size.bit_length()
-        self._shadows["thread_shift"] = self._thread_shift
-        self._clock_shift = self._thread_shift + race_scan.THREAD_BITS
-        self._block_shift = 62 - min(scene.geometry.blocks.bit_length(), _MAX_BLOCK_BITS)
+        self._thread_shift, self._block_shift = self._keeper.thread_shift, self._keeper.block_shift
+        self._clock_shift = self._thread_shift + shadows.THREAD_BITS
         self._scan = scan = race_scan.Scan.alone()
         self._state_address = address_of_record(scan)
         scan.ops, scan.regions = address_of(execution.ops), address_of(execution.regions)
@@ -96,7 +94,7 @@ class RaceObserver(Observer):
             if outcome == race_scan.NEEDS_SHADOW:
                 self._refine_shadow(int(events["region"][scan.position]))
             elif outcome == race_scan.CROWDED:
-                shadows.pack(address_of(self._shadows[scan.wanted_shadow :]))
+                self._keeper.make_room(scan.wanted_shadow)
         if pending:
             self._ordering.put_off(events[pending[::-1]])
 
@@ -123,11 +121,7 @@ class RaceObserver(Observer):
         shadow = self._shadows[index]
         if region == region_of(self.scene.execution.host_calls.heap.start):
             shift = 0  # it is too large to be refined later
-        size, coarse = int(self.scene.execution.regions["size"][region]), self._shadows[index : index + 1].copy()
-        memory = shadows.give_memory(shadow, size, shift, packs=not self.scene.execution.settings.is_plain)
-        if index in self._memory:
-            shadows.take_over(coarse, self._shadows[index:])
-        self._memory[index] = memory
+        self._keeper.refine(index, int(self.scene.execution.regions["size"][region]), shift)
         if self._scan.cleared and index >= self.scene.execution.regions.size:
             self._tags[index] = np.zeros(shadow["groups"] * shadows.GROUP + 2 * TAG_MARGIN, np.uint32)
             shadow["tags"] = address_of(self._tags[index][TAG_MARGIN:])
@@ -147,7 +141,7 @@ class RaceObserver(Observer):
         if self._spares:  # whether a load before a store matters depends on the thread that made it
             upper = pcs.argmin(axis=0), np.arange(conflicts.size)
             readers = (threads[upper] + 1) * (~apart & (self.scene.execution.ops["flags"][pcs[upper]] & WRITES == 0))
-        keys = ((pcs[0] * ops + pcs[1]) * 3 + distances) << race_scan.THREAD_BITS + 1 | readers
+        keys = ((pcs[0] * ops + pcs[1]) * 3 + distances) << shadows.THREAD_BITS + 1 | readers
         _, firsts, counts = np.unique(keys, return_index=True, return_counts=True)
         for first, count in sorted(zip(firsts.tolist(), counts.tolist(), strict=True)):
             position, offset, *pair = conflicts[first].tolist()

@@ -8,7 +8,8 @@ is with any. `shadows` has how they are kept.
 
 from typing import NamedTuple
 
-from warplab.findings.ordering.shadows import ATOMICS, GROUP, PLANES, READS, WRITE, Shadow, cells_of, shadow_at
+from warplab.findings.ordering.codes import close_cell, note_use, open_cell
+from warplab.findings.ordering.shadows import ATOMICS, GROUP, PLANES, READS, THREAD_BITS, WRITE, Shadow, shadow_at
 from warplab.gpu.addresses import FIRST_SHARED_REGION, GLOBAL, SHARED
 from warplab.gpu.core.layout import (
     ACCESS,
@@ -40,7 +41,6 @@ from warplab.gpu.core.native import (
 from warplab.gpu.core.records import Record
 from warplab.gpu.core.rows import words_in_rows
 
-THREAD_BITS = 10
 SCANNED, NEEDS_SHADOW, CROWDED, FULL = range(4)
 UNWATCHED = 2  # as a shadow's `read_only`: not even writes are looked at
 MAX_CONFLICTS_PER_EVENT = 32 * 16 * PLANES
@@ -194,7 +194,8 @@ def _visit_lanes(scan: Scan, now: _Moment, shadow: Shadow, event: Event, op: Op,
     first_rival = READS if flags & WRITES and shadow.was_read else ATOMICS
     last_rival = ATOMICS + 1 if minds_atomics else READS + 1
     use = _Use(flags, first_rival, last_rival)
-    in_rows = lanes & words_in_rows(address(event), shift) if parts == 1 and scan.sums_up else 0
+    sums_up = parts == 1 and scan.sums_up and not shadow.codes
+    in_rows = lanes & words_in_rows(address(event), shift) if sums_up else 0
     each, most = 31, 2**62  # a summary's write may be no more than this
     if shadow.is_lean and flags & (WRITES | STRONG) != WRITES:
         most = -1 if flags & WRITES else 0
@@ -214,9 +215,10 @@ def _visit_lanes(scan: Scan, now: _Moment, shadow: Shadow, event: Event, op: Op,
             scan.conflict_count = before
         lanes &= lanes - 1
         for cell in range(offset >> shift, (offset >> shift) + parts):
-            stamps = cells_of(shadow, cell >> 3) + 8 * (cell & GROUP - 1)
+            stamps = open_cell(shadow, cell)
             _check_cell(scan, now, use, stamps, GROUP * plane, own, changed >> lane & 1, offset)
             _stamp_cell(now, use, stamps, GROUP * plane, own)
+            close_cell(shadow, cell)
             offset += 1 << shift
 
 
@@ -259,9 +261,8 @@ def _scan_event(scan: Scan, event: Event) -> int:
     index, last_clock = event.region + 0, (1 << scan.block_shift - scan.clock_shift) - 1
     floor = event.block << scan.block_shift
     horizon = floor + (min(event.barrier_clock + 0, last_clock + 1) << scan.clock_shift)
-    stamp = (
-        floor | min(event.clock + 0, last_clock) << scan.clock_shift | 32 * event.warp << scan.thread_shift | event.pc
-    )
+    clock = min(event.clock + 0, last_clock)
+    stamp = floor | clock << scan.clock_shift | 32 * event.warp << scan.thread_shift | event.pc
     first, may_be_quiet = 1, region.space == SHARED and scan.cluster_blocks == 1
     if region.space == SHARED:
         index = scan.region_count + (event.slot + event.other) * scan.shared_count + event.region - FIRST_SHARED_REGION
@@ -275,7 +276,7 @@ def _scan_event(scan: Scan, event: Event) -> int:
         return SCANNED
     shift = cell_shift(op, region)
     is_unfit = not shadow.summaries or shadow.shift > shift
-    if is_unfit or shadow.pooled > shadow.limit:
+    if is_unfit or not note_use(shadow, event.pc + 0, clock):
         scan.wanted_shadow, scan.wanted_shift = index, shift
         return NEEDS_SHADOW if is_unfit else CROWDED
     if op.flags & (WRITES | STRONG) == WRITES | STRONG:

@@ -33,6 +33,7 @@ _INLINED = (
     "gpu/addresses.py",
     "gpu/core/*.py",
     "findings/ordering/clocks.py",
+    "findings/ordering/codes.py",
     "findings/ordering/race_scan.py",
     "findings/ordering/shadows.py",
     "perf/requests.py",
@@ -152,6 +153,13 @@ def use_large_pages(sparse: np.ndarray) -> None:
     """For a part of `sparse_zeros` that will mostly be written. A page's first touch takes as long as many accesses."""
     start = address_of(sparse)
     _madvise(start & -mmap.PAGESIZE, sparse.nbytes, mmap.MADV_HUGEPAGE)  # a system without them refuses, harmlessly
+
+
+def give_back(sparse: np.ndarray) -> None:
+    """The whole pages in this part of `sparse_zeros` become zeros again."""
+    start = address_of(sparse)
+    first, end = start + -start % mmap.PAGESIZE, start + sparse.nbytes & -mmap.PAGESIZE
+    _madvise(first, max(0, end - first), mmap.MADV_DONTNEED)
 
 
 def record_accessor(kind: type[_Record]) -> Callable[[int, int], _Record]:
