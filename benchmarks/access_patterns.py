@@ -6,6 +6,12 @@ from numba import cuda
 
 
 @cuda.jit
+def draw(out: Any) -> None:
+    col, row = cuda.grid(2)
+    out[row, col] = (row ^ col) & 127
+
+
+@cuda.jit
 def stencil(x: Any, out: Any) -> None:
     col, row = cuda.grid(2)
     if 0 < col < x.shape[1] - 1:
@@ -27,13 +33,23 @@ def stencil_in_place(x: Any) -> None:
 
 
 @cuda.jit
-def shuffle(x: Any, out: Any) -> None:
+def _place_of(row: int, col: int, side: int) -> tuple[int, int]:
     """A Feistel network gives each element a place of its own, with no pattern."""
-    col, row = cuda.grid(2)
-    value, side = x[row, col], x.shape[0]
     for _ in range(3):
         row, col = col, (row + ((col * col * 2654435761) >> 13)) % side
-    out[row, col] = value
+    return row, col
 
 
-PATTERNS = {kernel.__name__: kernel for kernel in (stencil, transpose, stencil_in_place, shuffle)}
+@cuda.jit
+def shuffle(x: Any, out: Any) -> None:
+    col, row = cuda.grid(2)
+    out[_place_of(row, col, out.shape[0])] = x[row, col]
+
+
+@cuda.jit
+def scatter(out: Any) -> None:
+    col, row = cuda.grid(2)
+    out[_place_of(row, col, out.shape[0])] = (row ^ col) & 127
+
+
+PATTERNS = {kernel.__name__: kernel for kernel in (draw, stencil, transpose, stencil_in_place, shuffle, scatter)}

@@ -76,6 +76,10 @@ def timing_loop() -> None:
         print(time.perf_counter() - wall, time.process_time() - cpu, end=" ")
 
 
+def _peak_bytes() -> int:
+    return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
+
+
 def growth(name: str, side: str, dtype: str, checks: str) -> None:
     import numpy as np
     from numba import cuda
@@ -84,13 +88,14 @@ def growth(name: str, side: str, dtype: str, checks: str) -> None:
     from access_patterns import PATTERNS
 
     warplab.use("t4", checks=checks == "on")
-    for size in (256, int(side)):  # the first compiles
-        arrays = [cuda.to_device(np.ones((size, size), dtype)) for _ in PATTERNS[name].py_func.__annotations__][:-1]
+    names = PATTERNS[name].py_func.__annotations__
+    makers = {"x": lambda shape, dtype: cuda.to_device(np.ones(shape, dtype)), "out": cuda.device_array}
+    for size in (1024, int(side)):  # the first compiles
+        arrays = [make((size, size), dtype) for key, make in makers.items() if key in names]
         Path("/proc/self/clear_refs").write_text("5")  # forgets the peak so far
-        start = time.perf_counter()
+        start, before = time.perf_counter(), _peak_bytes()
         PATTERNS[name][(size // 32, size // 8), (32, 8)](*arrays)
-    peak = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]
-    print(time.perf_counter() - start, 1024 * int(peak), sum(array.nbytes for array in arrays))
+    print(time.perf_counter() - start, _peak_bytes() - before, before, sum(array.nbytes for array in arrays))
 
 
 def interrupt() -> None:
@@ -161,9 +166,13 @@ def memory() -> None:
 
     for name, dtype in itertools.product(PATTERNS, ("float32", "uint8")):
         sizes = [[_measure("growth", name, side, dtype, checks) for checks in ("on", "off")] for side in _SIDES]
-        added = " and ".join(f"{(peak - plain) / arrays:.1f}x" for (_, peak, arrays), (_, plain, _) in sizes)
-        slower = sizes[1][0][0] / sizes[0][0][0]
-        print(f"{name}, {dtype}: checks add {added} the arrays; ten times the work takes {slower:.1f}x the time")
+        added = " and ".join(f"{(peak - plain) / arrays:.1f}x" for (_, peak, _, arrays), (_, plain, _, _) in sizes)
+        slower, loaded = sizes[1][0][0] / sizes[0][0][0], (sizes[0][0][2] - sizes[0][1][2]) / 1e6
+        print(
+            f"{name}, {dtype}: checks add {added} the arrays, after {loaded:.0f} MB for their code; "
+            f"ten times the work takes {slower:.1f}x the time",
+            flush=True,
+        )
 
 
 if __name__ == "__main__":

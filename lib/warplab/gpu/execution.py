@@ -10,7 +10,7 @@ import numpy as np
 
 from warplab.gpu import addresses
 from warplab.gpu.addresses import round_up
-from warplab.gpu.core import access, barriers, clusters, layout, products, scheduler, shortcuts, unset, warps
+from warplab.gpu.core import access, barriers, clusters, layout, products, scheduler, set_bits, shortcuts, unset, warps
 from warplab.gpu.core.access import SINK_BYTES
 from warplab.gpu.core.native import address_of, aligned, copy_of
 from warplab.gpu.core.records import address_of_record
@@ -188,6 +188,7 @@ class Execution:
             "run_warp": warps.run_warp.address,
             "settle_barriers": barriers.settle_barriers.address if program.has_barriers else 0,
             "follow_guard": unset.follow_guard.address if tracks_unset else 0,
+            "follow_bits": set_bits.follow_bits.address if tracks_unset else 0,
             "pass_turn": clusters.pass_turn.address if is_pipelined else 0,
             "scratch": address_of(self._scratch),
             "ops": address_of(self.ops),

@@ -11,12 +11,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from warplab.gpu import addresses
-from warplab.gpu.core.layout import SET, Region
+from warplab.gpu.core.layout import Region
 from warplab.gpu.core.native import address_of, copy_of, sparse_zeros
 from warplab.gpu.core.scheduler import POISON
+from warplab.gpu.core.set_bits import follow_runs
 from warplab.gpu.heap import Heap
 
 _QUARANTINE = 256  # freed regions wait this long, so that a stale pointer does not find a new array
+_ONE_RUN = np.zeros(1, np.int64)
 
 
 class OutOfMemory(MemoryError):
@@ -31,7 +33,7 @@ class BadAddress(ValueError):
 class Allocation:
     start: int
     data: np.ndarray
-    map: np.ndarray | None  # None once every byte is known to be set
+    map: np.ndarray | None  # see `set_bits`. None once every byte is known to be set
     gpu: int | None  # None for host memory that is mapped
     awaits_values: bool = False  # a variable in constant memory that was given none, and still holds only its zeros
     version: int = 0  # the memory's, when it was last written
@@ -119,7 +121,7 @@ class Memory:
     ) -> int:
         """Unless it is `tracked`, reading it early is not reported. Unless `poisoned`, it is zeros, kept lazily."""
         self._require_room(size, gpu)
-        map_ = np.zeros(size, np.uint8) if tracked else None
+        map_ = np.zeros(8 * (size // 64 + 1), np.uint8) if tracked else None
         data = np.full(size, POISON, np.uint8) if poisoned else sparse_zeros(size, np.uint8)
         return self._register(data, map_, space, gpu)
 
@@ -183,25 +185,51 @@ class Memory:
         allocation, span = self._span(address, size)
         return allocation.data[span]
 
-    def flags(self, address: int, size: int) -> np.ndarray | None:
-        """A view of its map."""
-        allocation, span = self._span(address, size)
-        return None if allocation.map is None else allocation.map[span]
+    def is_tracked(self, address: int) -> bool:
+        return self._span(address, 0)[0].map is not None
+
+    def _follow_runs(self, address: int, size: int, starts: np.ndarray, sets: bool) -> bool:
+        first, last = int(starts.min()), int(starts.max())
+        allocation, _ = self._span(address + first, last - first + size)
+        places = starts.astype(np.int64) + (address - allocation.start)
+        return allocation.map is None or bool(
+            follow_runs(address_of(allocation.map), address_of(places), places.size, size, sets)
+        )
+
+    def are_set(self, address: int, size: int, starts: np.ndarray = _ONE_RUN) -> bool:
+        """`size` bytes at each of these distances from the address."""
+        return self._follow_runs(address, size, starts, sets=False)
+
+    def mark_set(self, address: int, size: int, starts: np.ndarray = _ONE_RUN) -> None:
+        self._follow_runs(address, size, starts, sets=True)
 
     def unset_bytes(self, address: int, size: int) -> np.ndarray:
-        return np.zeros(size, bool) if (flags := self.flags(address, size)) is None else flags != SET
+        allocation, span = self._span(address, size)
+        if allocation.map is None:
+            return np.zeros(size, bool)
+        around = np.unpackbits(~allocation.map[span.start // 8 : span.stop // 8 + 1], bitorder="little")
+        return around[span.start % 8 :][:size].view(bool)
+
+    def mark_unset(self, address: int, unset: np.ndarray) -> None:
+        """Of the bytes from this address on, just those become unset."""
+        allocation, span = self._span(address, unset.size)
+        if allocation.map is not None:
+            part = allocation.map[span.start // 8 : span.stop // 8 + 1]
+            around = np.unpackbits(part, bitorder="little")
+            around[span.start % 8 :][: unset.size] = ~unset
+            part[:] = np.packbits(around, bitorder="little")
 
     def write(self, address: int, size: int, data: np.ndarray | int) -> None:
         self.read(address, size)[:] = data
         self.note_written(address, size)
 
     def note_written(self, address: int, size: int) -> None:
-        allocation, span = self._span(address, size)
+        allocation, _ = self._span(address, size)
         self._note_write(allocation)
         if allocation.map is not None and size == allocation.data.size:
             self.stop_tracking(address)
         elif allocation.map is not None:
-            allocation.map[span] = SET
+            self.mark_set(address, size)
 
     def copy(self, target: int, source: int, size: int) -> None:
         """Unset bytes stay unset, unless the target is no longer tracked."""
@@ -211,8 +239,10 @@ class Memory:
             return
         to.data[to_span] = origin.data[origin_span]
         self._note_write(to)
-        if to.map is not None:
-            to.map[to_span] = origin.map[origin_span]
+        if to.map is not None and self.are_set(source, size):
+            self.mark_set(target, size)
+        elif to.map is not None:
+            self.mark_unset(target, self.unset_bytes(source, size))
 
     def stop_tracking(self, address: int) -> None:
         region = addresses.region_of(address)

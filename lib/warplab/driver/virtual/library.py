@@ -8,7 +8,6 @@ import numpy as np
 from warplab.driver.commands import Operate
 from warplab.findings.finding import Finding
 from warplab.findings.footprint import Ranges, Touch, Verb
-from warplab.gpu.core.layout import SET
 from warplab.gpu.launch import ArrayInfo, Pointer
 from warplab.gpu.memory import Memory
 from warplab.perf.libraries import LibraryWork
@@ -36,19 +35,22 @@ def _rows(array: ArrayInfo) -> tuple[int, list[tuple[int, int]]]:
     return run, axes
 
 
-def _flags(memory: Memory, pointer: Pointer) -> np.ndarray | None:
-    """Of each byte of each element. None where all are set."""
-    flags, array = memory.flags(*pointer.span), _array(pointer)
-    if flags is None:
-        return None
+def _runs(array: ArrayInfo) -> tuple[int, np.ndarray]:
+    """Their size, and their starts."""
+    run, axes = _rows(array)
+    return run, np.ravel(sum(np.ix_(*(stride * np.arange(length) for stride, length in axes))))
+
+
+def _by_element(flags: np.ndarray, array: ArrayInfo) -> np.ndarray:
+    """A view of the flags of its span, whose last axis is an element's bytes."""
     return np.lib.stride_tricks.as_strided(flags, (*array.shape, array.itemsize), (*array.strides, 1))
 
 
 def _unset(memory: Memory, pointer: Pointer) -> np.ndarray | None:
     """For each element. None if there are none."""
-    if (flags := _flags(memory, pointer)) is None or flags.min() == flags.max() == SET:
+    if not memory.is_tracked(pointer.address) or memory.are_set(pointer.address, *_runs(_array(pointer))):
         return None
-    return np.asarray(flags[..., 0] != SET)
+    return _by_element(memory.unset_bytes(*pointer.span), _array(pointer))[..., 0]
 
 
 def unset_inputs(memory: Memory, operation: Operate) -> Iterator[Finding]:
@@ -76,8 +78,14 @@ def note_writes(memory: Memory, operation: Operate) -> None:
             memory.note_written(*pointer.span)
             continue
         memory.note_written(pointer.address, 0)
-        if (flags := _flags(memory, pointer)) is not None:
-            flags[...] = SET if unset is None else np.where(unset, 0, SET).astype(np.uint8)[..., None]
+        if not memory.is_tracked(pointer.address):
+            continue
+        if unset is None:
+            memory.mark_set(pointer.address, *_runs(_array(pointer)))
+        else:
+            flags = memory.unset_bytes(*pointer.span)
+            _by_element(flags, _array(pointer))[...] = unset[..., None]
+            memory.mark_unset(pointer.address, flags)
 
 
 def touches(operation: Operate, most_rows: float) -> Iterator[tuple[int, Touch]]:
@@ -88,5 +96,5 @@ def touches(operation: Operate, most_rows: float) -> Iterator[tuple[int, Touch]]
         if not axes:
             yield pointer.address, Touch(verb, Ranges.of(0, run), _array(pointer).name)
         elif math.prod(length for _, length in axes) <= most_rows:
-            starts = np.ravel(sum(np.ix_(*(stride * np.arange(length) for stride, length in axes))))
+            _, starts = _runs(_array(pointer))
             yield pointer.address, Touch(verb, Ranges.union([Ranges(starts, starts + run)]), _array(pointer).name)

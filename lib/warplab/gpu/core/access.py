@@ -87,9 +87,9 @@ def access(machine: Machine, block: Block, warp: Warp, op: Op, remaining: int) -
         event.region = index
         tag = tag_of(machine, op, region, target)
         lanes = locate(warp, op, region, tag, remaining, address(event))
-        data, map_, watched = region.data, region.map, machine.watched and not op.flags & SILENT
+        data, map_, bits, watched = region.data, 0, region.map, machine.watched and not op.flags & SILENT
         if not lanes >> lane & 1:
-            lanes, data, map_, watched = 1 << lane, machine.sink, 0, True
+            lanes, data, bits, watched = 1 << lane, machine.sink, 0, True
             event.kind, event.detail = FAULT, target
             fill_bytes(address(event), 4 * 32, 0)
             fill_bytes(data, SINK_BYTES, 0)
@@ -106,6 +106,8 @@ def access(machine: Machine, block: Block, warp: Warp, op: Op, remaining: int) -
             data = region.data
         result = call(op.handler, warp.registers, operands, lanes, data, address(event), map_, region.space)
         event.lanes, event.changed = lanes, result
+        if bits:
+            result |= call(machine.follow_bits, op, event, bits) << 32
         remaining &= ~lanes
         machine.event_kinds |= 1 << event.kind
         if event.kind == FAULT:
@@ -119,5 +121,5 @@ def access(machine: Machine, block: Block, warp: Warp, op: Op, remaining: int) -
             spinning = machine.idle_polls > _WATCHED_IDLE_POLLS and machine.seen_progress == machine.progress
             machine.event_count += not spinning
         if block.tainted or (op.flags & READS and result >> 32):
-            call(op.origin_handler, machine, block, warp, op, event, map_)
+            call(op.origin_handler, machine, block, warp, op, event, map_ or bits)
     return CONTINUE

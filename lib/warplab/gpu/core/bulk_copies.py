@@ -21,6 +21,7 @@ from warplab.gpu.core.native import (
     words_at,
 )
 from warplab.gpu.core.records import Items, Record, Word
+from warplab.gpu.core.set_bits import bit_at, set_run
 from warplab.gpu.core.state import blame_unset, emit, origin_at, park, signal
 
 PIECE, MOST_AXES, MOST_BOX = 16, 5, 256
@@ -114,7 +115,7 @@ def _load(machine: Machine, home: Block, place: int, tensor: TensorMap, region: 
             words_at(piece)[position] = word + 0xFFF + (word >> 13 & 1) & ~0x1FFF
     while size and not is_set:
         size -= 1
-        is_set = bytes_at(region.map)[at + size] == SET
+        is_set = bit_at(region.map, at + size) == SET
     fill_bytes(piece + machine.shared_bytes, PIECE, SET if is_set else CARRIED)
     return is_set
 
@@ -124,7 +125,7 @@ def _store(machine: Machine, home: Block, place: int, region: Region, at: int, s
     """Returns the origin of an unset value among them: one that was carried there, or this if nothing is set."""
     copy_bytes(region.data + at, home.shared + place, size)
     if region.map:
-        fill_bytes(region.map + at, size, SET)
+        set_run(region.map, at, at + size)
     for position in range(place, place + size if machine.tracks_unset else place):
         state = bytes_at(home.shared + machine.shared_bytes)[position]
         if state == CARRIED:

@@ -96,7 +96,7 @@ class Op(Record):
     all_runs: int
 
 
-# What a region's map says of each byte.
+# What a map says of each byte.
 UNSET, SET, CARRIED, IN_FLIGHT = 0, 1, 2, 4
 
 
@@ -104,7 +104,7 @@ class Region(Record):
     start: int  # the generic address of its first byte
     size: int
     data: int  # a host address; for shared memory and the stack, an offset into their arena
-    map: int  # 0 when every byte is set
+    map: int  # see `set_bits`. 0 when every byte is set
     spare: int  # if not 0: copy the data here before the first write
     space: Int32
     is_math_table: Int32  # the math library keeps its indices in range, whatever value they come from
@@ -183,6 +183,7 @@ class Machine(Record):
     run_warp: int  # the core's larger parts are compiled apart, which is much quicker
     settle_barriers: int  # 0 if the kernel has none
     follow_guard: int
+    follow_bits: int
     pass_turn: int  # 0 unless the kernel is pipelined
     ops: int
     op_count: int

@@ -43,6 +43,7 @@ from warplab.gpu.core.rows import (
     words_miss,
     words_not_shifted,
 )
+from warplab.gpu.core.set_bits import first_unset
 from warplab.gpu.core.state import draft_event, emit
 
 _EIGHT_SET = int.from_bytes(bytes([SET] * 8))
@@ -172,14 +173,21 @@ def access_quickly(machine: Machine, block: Block, warp: Warp, op: Op, lanes: in
             machine.written_arrays = -1
         return call(machine.access, machine, block, warp, op, lanes)
 
-    data, map_ = region.data, region.map
+    data, map_, bits = region.data, 0, region.map
     if is_shared:
         data += block.shared
         map_ = data + machine.shared_bytes if machine.tracks_unset else 0
-    if map_ and (machine.is_alone or not is_shared) and (region.set_bytes == region.size or _is_all_set(region, map_)):
-        map_ = 0
+        if map_ and machine.is_alone and (region.set_bytes == region.size or _is_all_set(region, map_)):
+            map_ = 0
+    elif bits:
+        region.set_bytes = first_unset(
+            bits, region.set_bytes, min(region.size, region.set_bytes + _MAP_BYTES_PER_ACCESS)
+        )
+        bits = 0 if region.set_bytes == region.size else bits
     result = call(op.handler, warp.registers, address(op) + OPERANDS, lanes, data, address(event), map_, region.space)
     event.region, event.lanes, event.other = index, lanes, 0
+    if bits:
+        result |= call(machine.follow_bits, op, event, bits) << 32
     if is_spared:
         event.kind, event.pc, event.warp, event.clock, event.sync_clock = (
             ACCESS,
@@ -205,7 +213,7 @@ def access_quickly(machine: Machine, block: Block, warp: Warp, op: Op, lanes: in
             region.is_written = 1
             fill_words(address(warp) + LAST_STORE, lanes, op.pc)
     if op.flags & READS and result >> 32:
-        call(op.origin_handler, machine, block, warp, op, event, map_)
+        call(op.origin_handler, machine, block, warp, op, event, map_ or bits)
     return CONTINUE
 
 

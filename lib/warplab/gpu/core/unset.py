@@ -5,7 +5,7 @@ marked with the load's origin, and the blame falls when the value decides what a
 or is written to global memory.
 """
 
-from warplab.gpu.addresses import GLOBAL, LOCAL, STILL_COPYING
+from warplab.gpu.addresses import GLOBAL, LOCAL, SHARED, STILL_COPYING
 from warplab.gpu.core.layout import (
     CARRIED,
     FAULT,
@@ -25,7 +25,8 @@ from warplab.gpu.core.layout import (
     op_at,
     region_at,
 )
-from warplab.gpu.core.native import bytes_at, entry, first_lane, helper, longs_at
+from warplab.gpu.core.native import bytes_at, entry, fill_bytes, first_lane, helper, longs_at
+from warplab.gpu.core.set_bits import bit_at, set_run
 from warplab.gpu.core.state import blame_unset, emit, origin_at, origins_of, unset_lanes
 
 
@@ -37,11 +38,11 @@ def _carried_origins(machine: Machine, block: Block, warp: Warp, region: Region)
 
 
 @helper
-def _origin(op: Op, region: int, offset: int, size: int, map_: int, carried: int) -> int:
+def _origin(op: Op, region: int, offset: int, size: int, map_: int, in_bits: bool, carried: int) -> int:
     """One set byte is enough: the rest may be a struct's padding, or the unused half of a pair."""
     origin = 0
     for position in range(offset, offset + size if map_ else offset):
-        state = bytes_at(map_)[position]
+        state = bit_at(map_, position) if in_bits else bytes_at(map_)[position] + 0
         if state == CARRIED:
             origin = longs_at(carried)[position]
         elif state != SET:
@@ -56,7 +57,7 @@ def follow_unset(machine: Machine, block: Block, warp: Warp, op: Op, access: Eve
     # The access may be a draft, which the next event overwrites, so at most one is emitted, at the end.
     region, size = region_at(machine.regions, access.region), op.width // op.count
     carried = _carried_origins(machine, block_at(machine.blocks, block.slot + access.other), warp, region)
-    atomic = op.flags & READS and op.flags & WRITES
+    atomic, in_bits = op.flags & READS and op.flags & WRITES, region.space != SHARED and region.space != LOCAL
     guilty = blamed = 0
     lanes = access.lanes + 0
     while lanes:
@@ -66,13 +67,15 @@ def follow_unset(machine: Machine, block: Block, warp: Warp, op: Op, access: Eve
             offset = access.offsets[lane] + element * size
             origins = longs_at(origins_of(warp, op.operands[element]))
             if op.flags & READS:
-                origin = _origin(op, access.region, offset, size, map_, carried)
+                origin = _origin(op, access.region, offset, size, map_, in_bits, carried)
                 origins[lane] = 0 if atomic else origin
                 block.tainted |= origins[lane] != 0
                 if atomic:
                     origin = origin or longs_at(origins_of(warp, op.operands[1]))[lane]
-                    for position in range(offset, offset + size if map_ else offset):
-                        bytes_at(map_)[position] = SET
+                    if map_ and in_bits:
+                        set_run(map_, offset, offset + size)
+                    elif map_:
+                        fill_bytes(map_ + offset, size, SET)
             else:
                 origin = origins[lane]
             if not origin or not op.flags & WRITES or access.kind == FAULT:
