@@ -52,8 +52,10 @@ class Observer:
         return finding.kind, finding.remedy, frozenset((step.line, step.source) for step in finding.steps)
 
     def findings(self) -> Iterable[Finding]:
+        """Only once: the sightings lead back here, and that cycle would keep the launch's memory."""
         found: dict[Hashable, Finding] = {}
-        for sighting in self._sightings.values():
+        sightings, self._sightings = self._sightings, {}
+        for sighting in sightings.values():
             if finding := sighting.describe():
                 finding.count = 0
                 found.setdefault(self.identity(finding), finding).count += sighting.count

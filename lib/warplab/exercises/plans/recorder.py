@@ -82,6 +82,10 @@ class Recorder:
         self._events: dict[int, int] = {}
         self._constant_bytes = 0
 
+    def end(self) -> None:
+        """Numba's contexts keep the recorder in a cycle, which should not keep the arrays behind its reads too."""
+        self._reads = None
+
     def object_to(self, what: str, remedy: str, kind: type[Refusal] = Refusal) -> Refusal:
         step = own if (own := calling_site().step("")).is_in_c_file else calling_step("")
         place = f"\n  line {step.line}  {step.source}" if step.line else ""

@@ -78,6 +78,7 @@ class Recording:
         self.recorder.begin(reads)
         self.driver.restart()
         with ExitStack() as guards:
+            guards.callback(self.recorder.end)
             stand_ins = {id(item): item for item in arguments if isinstance(item, StandIn)}
             arrays = {key: self._array_for(item, guards) for key, item in stand_ins.items()}
             function(*(arrays.get(id(item), item) for item in arguments))

@@ -1,7 +1,5 @@
 """Unordered accesses that cannot change a result."""
 
-import functools
-
 import numpy as np
 
 from warplab.findings.remedies.races import writes_back
@@ -41,6 +39,12 @@ def _note_writers(events: int, count: int, ops: int, writers: int, warps: int) -
     return 0
 
 
+@kernel_cache
+def _users_of(program: Program, read: int) -> list[int]:
+    flow = dataflow_of(program)
+    return sorted(flow.users(flow.results[read]))
+
+
 class SpareCopies:
     """Triton has several threads load each element of a small block, and masks the stores of all but one.
 
@@ -51,23 +55,19 @@ class SpareCopies:
         self._scene, self._ops = scene, scene.execution.ops
         self._writers = np.zeros((self._ops.size, scene.geometry.warps), np.uint32)  # lanes, by op and warp
         self._tables = address_of(self._ops), address_of(self._writers)
-        self._users = functools.cache(self._users_of)
 
     def observe(self, burst: Burst) -> None:
         _note_writers(burst.address, burst.events.size, *self._tables, self._writers.shape[1])
-
-    def _users_of(self, read: int) -> list[int]:
-        flow = dataflow_of(self._scene.execution.program)
-        return sorted(flow.users(flow.results[read]))
 
     def _writes(self, pcs: list[int], warp: int, lanes: int) -> bool:
         return bool((self._writers[pcs, warp] & lanes).any())
 
     def is_used(self, read: int, thread: int) -> bool:
         """Whether the thread's warp writes, or branches on, anything that follows from the read."""
-        users = self._users(read)
+        users = _users_of(self._scene.execution.program, read)
         return bool((self._ops["kind"][users] == BRANCH).any()) or self._writes(users, thread // 32, ALL_LANES)
 
     def is_written_back(self, read: int, thread: int) -> bool:
-        stores = [pc for pc in writes_back(self._scene, read) if pc in self._users(read)]
+        users = _users_of(self._scene.execution.program, read)
+        stores = [pc for pc in writes_back(self._scene, read) if pc in users]
         return self._writes(stores, thread // 32, 1 << thread % 32)

@@ -45,7 +45,9 @@ def _try_with_lines(function: Any, arguments: tuple[Any, ...], options: dict[str
 
 def _compile_with_lines(function: Any, *arguments: Any, **options: Any) -> Any:
     try:
-        result = _try_with_lines(function, arguments, options)
+        # Numba leaves exceptions in cycles. Their frames would hold all their callers' arrays until the next full
+        # collection, but a generator's frame forgets its caller.
+        result = next(_try_with_lines(function, arguments, options) for _ in range(1))
     except Exception as error:
         compile_errors.explain(error, function)
         raise
