@@ -64,12 +64,13 @@ class Watch:
 
     def look(self, slot: Slot, executed: np.ndarray) -> Standstill | None:
         """`executed` counts each op."""
-        warp = slot.warps[slot.block["cursor"]]
-        if not (lanes := int(warp["active"] or warp["live"])):
+        warp = slot.warps[index := int(slot.block["cursor"])]
+        active, pcs = int(warp["active"]), warp["lane_pc"].tolist()
+        if not (lanes := active or int(warp["live"])):
             return None
-        lane = min((lane for lane in range(32) if lanes >> lane & 1), key=lambda lane: warp["lane_pc"][lane])
-        pc, thread = int(warp["pc"] if warp["active"] else warp["lane_pc"][lane]), 32 * int(warp["index"]) + lane
-        spent, registers = int(warp["spent"][lane]), slot.registers_of(int(warp["index"]))
+        lane = min([lane for lane in range(32) if lanes >> lane & 1], key=pcs.__getitem__)
+        pc, thread = int(warp["pc"]) if active else pcs[lane], 32 * index + lane
+        spent, registers = int(warp["spent"][lane]), slot.registers_of(index)
         before = self._snapshots.pop(key := (int(slot.block["index"]), thread, pc), None)
         if len(self._snapshots) == _SNAPSHOTS_KEPT:
             del self._snapshots[next(iter(self._snapshots))]
