@@ -3,6 +3,7 @@
 Each figure is taken in a process of its own. Usage: .venv/bin/python benchmarks/costs.py
 """
 
+import gc
 import itertools
 import os
 import re
@@ -92,6 +93,7 @@ def growth(name: str, side: str, dtype: str, checks: str) -> None:
     makers = {"x": lambda shape, dtype: cuda.to_device(np.ones(shape, dtype)), "out": cuda.device_array}
     for size in (1024, int(side)):  # the first compiles
         arrays = [make((size, size), dtype) for key, make in makers.items() if key in names]
+        gc.collect()
         Path("/proc/self/clear_refs").write_text("5")  # forgets the peak so far
         start, before = time.perf_counter(), _peak_bytes()
         PATTERNS[name][(size // 32, size // 8), (32, 8)](*arrays)

@@ -13,11 +13,10 @@ from evidence import microbenchmarks
 from ladders import rows, running
 from ladders.cases import Array
 from warplab.driver.real.card import Card
-from warplab.exercises.course.ladders import families, timed_exercise
+from warplab.exercises.course.ladders import families, timed_arrays, timed_exercise, timed_scalars, timed_sizes
 from warplab.exercises.plans.bench import Job
 from warplab.exercises.plans.recording import StandIn, recording
 from warplab.exercises.spec.exercise import KernelExercise, Sizes
-from warplab.exercises.spec.inputs import arguments
 from warplab.gpu.devices import Device, device_named
 
 Maker = Callable[[Device], Job]
@@ -41,9 +40,7 @@ def built_for(card: Card) -> Device:
 
 
 def problem_of(kind: str, family: str) -> tuple[KernelExercise, Sizes]:
-    exercise = timed_exercise(family)
-    assert exercise.speed
-    return exercise, _LARGE[family] if kind == "large" else exercise.speed.sizes
+    return timed_exercise(family), _LARGE[family] if kind == "large" else timed_sizes(family)
 
 
 def _job(
@@ -56,8 +53,8 @@ def _job(
 
 
 def _rung(kind: str, family: str, rung: Callable[..., Any], device: Device) -> Job:
-    exercise, sizes = problem_of(kind, family)
-    return _job(device, rung, arguments(exercise, sizes, ""), exercise.scalars(*sizes).values())
+    _, sizes = problem_of(kind, family)
+    return _job(device, rung, timed_arrays(family, sizes), timed_scalars(family, sizes))
 
 
 def _published(subject: rows.Subject, device: Device) -> Job:

@@ -12,7 +12,7 @@ from warplab.exercises.catalog import EXERCISES
 from warplab.exercises.judging.cases import right_results
 from warplab.exercises.plans.references import run_reference
 from warplab.exercises.plans.replay import Replay
-from warplab.exercises.spec.exercise import Arrays, KernelExercise, Reference
+from warplab.exercises.spec.exercise import Arrays, KernelExercise, Reference, Sizes
 from warplab.exercises.spec.inputs import arguments
 from warplab.extras import needed_by
 
@@ -49,16 +49,18 @@ def timed_exercise(family: str) -> KernelExercise:
     return [exercise for exercise in timed if str(exercise.lesson).startswith(module)][-1]
 
 
-def timed_arrays(family: str) -> Arrays:
-    exercise = timed_exercise(family)
-    assert exercise.speed
-    return arguments(exercise, exercise.speed.sizes, "")
+def timed_sizes(family: str) -> Sizes:
+    speed = timed_exercise(family).speed
+    assert speed
+    return speed.sizes
 
 
-def timed_scalars(family: str) -> list[float]:
-    exercise = timed_exercise(family)
-    assert exercise.speed
-    return list(exercise.scalars(*exercise.speed.sizes).values())
+def timed_arrays(family: str, sizes: Sizes = ()) -> Arrays:
+    return arguments(timed_exercise(family), sizes or timed_sizes(family), "")
+
+
+def timed_scalars(family: str, sizes: Sizes = ()) -> list[float]:
+    return list(timed_exercise(family).scalars(*sizes or timed_sizes(family)).values())
 
 
 def timed_run(family: str, rung: Reference) -> Replay:
@@ -68,6 +70,4 @@ def timed_run(family: str, rung: Reference) -> Replay:
 
 
 def timed_results_test(family: str) -> Callable[[Arrays], bool]:
-    exercise = timed_exercise(family)
-    assert exercise.speed
-    return right_results(exercise, exercise.speed.sizes, timed_arrays(family))
+    return right_results(timed_exercise(family), timed_sizes(family), timed_arrays(family))

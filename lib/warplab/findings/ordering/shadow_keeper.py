@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from warplab.debugging import note
 from warplab.findings.ordering import codes, shadows
 from warplab.findings.ordering.codes import close_cell, open_cell
 from warplab.findings.ordering.shadows import GROUP, PLANES, Shadow, drop_last_place, planes_in_use, shadow_at
@@ -106,6 +107,7 @@ class ShadowKeeper:
         for name, bits in widths.items():
             shadow[name] = bits
         shadow["read_cell"], shadow["write_cell"] = codes.read_cell.address, codes.write_cell.address
+        note("coded", f"the shadow of {shadow['size']:,} bytes, in {sum(widths.values())} bits a stamp")
         return sum(widths.values())
 
     def _start_afresh(self, shadow: np.void, shift: int, code_bits: int) -> _Parts:
