@@ -5,7 +5,7 @@ far. Ops are numbered from 1 as they first come to the array, so 0 still means t
 """
 
 from warplab.findings.ordering.shadows import GROUP, THREAD_BITS, Shadow, cells_at, cells_of, planes_in_use, shadow_at
-from warplab.gpu.core.native import address, call, helper, longs_at, rare_entry, words_at
+from warplab.gpu.core.native import address, call, entry, helper, longs_at, words_at
 
 
 @helper
@@ -53,7 +53,7 @@ def _code_at(shadow: Shadow, bit: int) -> int:
     return _low(words[0] >> (bit & 63) & (2 << spare) - 1 | words[1] << 1 << spare, shadow.code_bits)
 
 
-@rare_entry
+@entry
 def read_cell(shadow_address: int, cell: int) -> int:
     """Into the first cell of the pool, which has no other use now."""
     shadow = shadow_at(shadow_address, 0)
@@ -62,7 +62,7 @@ def read_cell(shadow_address: int, cell: int) -> int:
     return shadow.pool
 
 
-@rare_entry
+@entry
 def write_cell(shadow_address: int, cell: int) -> int:
     shadow = shadow_at(shadow_address, 0)
     for plane in range(planes_in_use(shadow)):

@@ -6,7 +6,7 @@ from warplab.debugging import note
 from warplab.findings.ordering import codes, shadows
 from warplab.findings.ordering.codes import close_cell, open_cell
 from warplab.findings.ordering.shadows import GROUP, PLANES, Shadow, drop_last_place, planes_in_use, shadow_at
-from warplab.gpu.core.native import address_of, give_back, helper, longs_at, rare_entry, sparse_zeros
+from warplab.gpu.core.native import address_of, entry, give_back, helper, longs_at, sparse_zeros
 from warplab.gpu.execution import Execution
 
 LEAST_LIMIT = 2**13  # groups in the pool
@@ -27,7 +27,7 @@ def _is_unused(shadow: Shadow, group: int) -> bool:
     return not used
 
 
-@rare_entry
+@entry
 def _carry_over(old_address: int, new_address: int, group: int, end: int) -> int:
     """Gives each old cell's stamps to the new ones inside it. It returns the group at which the new needs room."""
     old, new = shadow_at(old_address, 0), shadow_at(new_address, 0)

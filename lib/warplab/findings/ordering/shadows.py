@@ -12,11 +12,11 @@ If that leaves the pool over half full, the whole shadow is kept in `codes` inst
 
 from warplab.gpu.core.native import (
     copy_bytes,
+    entry,
     fill_bytes,
     halves_at,
     helper,
     longs_at,
-    rare_entry,
     record_accessor,
     words_at,
 )
@@ -146,7 +146,7 @@ def _number_of_shape(shadow: Shadow, place: int, least: int) -> int:
     return -1
 
 
-@rare_entry
+@entry
 def pack(shadow_address: int) -> int:
     """Empties the pool of every group that has a shape."""
     shadow = shadow_at(shadow_address, 0)
