@@ -35,10 +35,9 @@ def _rows(array: ArrayInfo) -> tuple[int, list[tuple[int, int]]]:
     return run, axes
 
 
-def _runs(array: ArrayInfo) -> tuple[int, np.ndarray]:
-    """Their size, and their starts."""
-    run, axes = _rows(array)
-    return run, np.ravel(sum(np.ix_(*(stride * np.arange(length) for stride, length in axes))))
+def _starts(axes: list[tuple[int, int]]) -> np.ndarray:
+    """Of the runs that these axes repeat."""
+    return np.ravel(sum(np.ix_(*(stride * np.arange(length) for stride, length in axes))))
 
 
 def _by_element(flags: np.ndarray, array: ArrayInfo) -> np.ndarray:
@@ -48,7 +47,8 @@ def _by_element(flags: np.ndarray, array: ArrayInfo) -> np.ndarray:
 
 def _unset(memory: Memory, pointer: Pointer) -> np.ndarray | None:
     """For each element. None if there are none."""
-    if not memory.is_tracked(pointer.address) or memory.are_set(pointer.address, *_runs(_array(pointer))):
+    run, axes = _rows(_array(pointer))
+    if not memory.is_tracked(pointer.address) or memory.are_set(pointer.address, run, _starts(axes)):
         return None
     return _by_element(memory.unset_bytes(*pointer.span), _array(pointer))[..., 0]
 
@@ -74,14 +74,15 @@ def note_writes(memory: Memory, operation: Operate) -> None:
     """A copy of an unset element is unset."""
     unset = _unset(memory, operation.reads[0]) if operation.values == "copied" else None
     for pointer in operation.writes:
-        if unset is None and not _rows(_array(pointer))[1]:
+        run, axes = _rows(_array(pointer))
+        if unset is None and not axes:
             memory.note_written(*pointer.span)
             continue
         memory.note_written(pointer.address, 0)
         if not memory.is_tracked(pointer.address):
             continue
         if unset is None:
-            memory.mark_set(pointer.address, *_runs(_array(pointer)))
+            memory.mark_set(pointer.address, run, _starts(axes))
         else:
             flags = memory.unset_bytes(*pointer.span)
             _by_element(flags, _array(pointer))[...] = unset[..., None]
@@ -96,5 +97,5 @@ def touches(operation: Operate, most_rows: float) -> Iterator[tuple[int, Touch]]
         if not axes:
             yield pointer.address, Touch(verb, Ranges.of(0, run), _array(pointer).name)
         elif math.prod(length for _, length in axes) <= most_rows:
-            _, starts = _runs(_array(pointer))
+            starts = _starts(axes)
             yield pointer.address, Touch(verb, Ranges.union([Ranges(starts, starts + run)]), _array(pointer).name)

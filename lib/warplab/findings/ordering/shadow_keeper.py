@@ -21,7 +21,10 @@ _Parts = dict[str, np.ndarray]
 
 @helper
 def _is_unused(shadow: Shadow, group: int) -> bool:
-    used = shadow.codes
+    """As far as its summaries tell. Codes have none."""
+    if shadow.codes:
+        return False
+    used = 0
     for plane in range(planes_in_use(shadow)):
         used |= longs_at(shadow.summaries)[plane * shadow.groups + group]
     return not used
@@ -51,8 +54,8 @@ def _carry_over(old_address: int, new_address: int, group: int, end: int) -> int
 
 def _give_back_first(parts: _Parts, shadow: np.void, groups: int) -> None:
     """The memory of these groups, but for what is in the pool."""
-    for name, planes, bits in (("summaries", PLANES, 64), ("shape_numbers", 1, 16), ("codes", PLANES, 0)):
-        size = (bits or GROUP * shadow["code_bits"]) // 8
+    coded_bytes = GROUP * shadow["code_bits"] // 8
+    for name, planes, size in (("summaries", PLANES, 8), ("shape_numbers", 1, 2), ("codes", PLANES, coded_bytes)):
         for plane in range(planes):
             give_back(parts[name].view(np.uint8)[plane * shadow["groups"] * size :][: groups * size])
 
