@@ -1,4 +1,4 @@
-"""Kernels that differ in what the race detector must remember. Each has a thread for every element of a square."""
+"""Kernels that differ in what the race detector must remember. Each works on every element of a square."""
 
 from typing import Any
 
@@ -52,4 +52,53 @@ def scatter(out: Any) -> None:
     out[_place_of(row, col, out.shape[0])] = (row ^ col) & 127
 
 
-PATTERNS = {kernel.__name__: kernel for kernel in (draw, stencil, transpose, stencil_in_place, shuffle, scatter)}
+@cuda.jit
+def scatter_in_a_loop(out: Any) -> None:
+    for i in range(cuda.grid(1), out.size, cuda.gridsize(1)):
+        out[_place_of(i // out.shape[0], i % out.shape[0], out.shape[0])] = i & 127
+
+
+@cuda.jit
+def racing_scatter(out: Any) -> None:
+    """The last thread writes where one in the middle did."""
+    col, row = cuda.grid(2)
+    is_last = min(row, col) == out.shape[0] - 1
+    out[_place_of(row // 2 if is_last else row, col, out.shape[0])] = 1 + is_last
+
+
+@cuda.jit
+def scattered_update(x: Any) -> None:
+    col, row = cuda.grid(2)
+    x[_place_of(row, col, x.shape[0])] += 1
+
+
+@cuda.jit
+def scattered_sums(x: Any) -> None:
+    """Each element of an even column is read by two threads, and each of an odd one is written."""
+    col, row = cuda.grid(2)
+    row, col = _place_of(row, col, x.shape[0])
+    value = x[row, col & -2]
+    if col & 1:
+        x[row, col] += value
+
+
+@cuda.jit
+def scattered_atomics(x: Any) -> None:
+    col, row = cuda.grid(2)
+    row, col = _place_of(row, col, x.shape[0])
+    cuda.atomic.add(x, (row, col), 1)
+    cuda.atomic.add(x, (col, row), 1)
+
+
+_REGULAR = draw, stencil, transpose, stencil_in_place
+_SCATTERED = shuffle, scatter, scatter_in_a_loop, racing_scatter, scattered_update, scattered_sums, scattered_atomics
+PATTERNS = {kernel.__name__: kernel for kernel in (*_REGULAR, *_SCATTERED)}
+
+
+def dtypes_of(name: str) -> tuple[str, ...]:
+    return ("float32",) if PATTERNS[name] is scattered_atomics else ("float32", "uint8")  # CUDA has no atomic on a byte
+
+
+def geometry_of(name: str, side: int) -> tuple[Any, Any]:
+    """A loop's grid is the one that fills a T4."""
+    return (160, 256) if PATTERNS[name] is scatter_in_a_loop else ((side // 32, side // 8), (32, 8))

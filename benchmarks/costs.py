@@ -4,7 +4,6 @@ Each figure is taken in a process of its own. Usage: .venv/bin/python benchmarks
 """
 
 import gc
-import itertools
 import os
 import re
 import signal
@@ -86,7 +85,8 @@ def growth(name: str, side: str, dtype: str, checks: str) -> None:
     from numba import cuda
 
     import warplab
-    from access_patterns import PATTERNS
+    from access_patterns import PATTERNS, geometry_of
+    from warplab.runtime.errors import KernelError
 
     warplab.use("t4", checks=checks == "on")
     names = PATTERNS[name].py_func.__annotations__
@@ -96,7 +96,11 @@ def growth(name: str, side: str, dtype: str, checks: str) -> None:
         gc.collect()
         Path("/proc/self/clear_refs").write_text("5")  # forgets the peak so far
         start, before = time.perf_counter(), _peak_bytes()
-        PATTERNS[name][(size // 32, size // 8), (32, 8)](*arrays)
+        try:
+            PATTERNS[name][geometry_of(name, size)](*arrays)
+        except KernelError:
+            if not name.startswith("racing"):
+                raise
     print(time.perf_counter() - start, _peak_bytes() - before, before, sum(array.nbytes for array in arrays))
 
 
@@ -163,10 +167,10 @@ def main() -> None:
     memory()
 
 
-def memory() -> None:
-    from access_patterns import PATTERNS
+def memory(*names: str) -> None:
+    from access_patterns import PATTERNS, dtypes_of
 
-    for name, dtype in itertools.product(PATTERNS, ("float32", "uint8")):
+    for name, dtype in [(chosen, kind) for chosen in names or PATTERNS for kind in dtypes_of(chosen)]:
         sizes = [[_measure("growth", name, side, dtype, checks) for checks in ("on", "off")] for side in _SIDES]
         added = " and ".join(f"{(peak - plain) / arrays:.1f}x" for (_, peak, _, arrays), (_, plain, _, _) in sizes)
         slower, loaded = sizes[1][0][0] / sizes[0][0][0], (sizes[0][0][2] - sizes[0][1][2]) / 1e6

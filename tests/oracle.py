@@ -1,25 +1,29 @@
 """Runs each launch the plain way too, and holds every shortcut to that, bit for bit."""
 
+import contextlib
 import dataclasses
 import gc
+import math
 import os
 from unittest import mock
 
 import numpy as np
 
 from warplab.driver.virtual.machine import VirtualMachine
-from warplab.findings.ordering import shadow_keeper
+from warplab.findings.ordering import forms, shadow_keeper
 from warplab.gpu.fusing import tiers
 from warplab.gpu.loading.program import load_program
 
 _run = VirtualMachine.run
 
 # A segment is compiled for whole warps and 32-bit values first, and then for anything.
-# With little room, the shadows of small arrays too are packed, or kept in codes.
+# With little room, the shadows of small arrays too are packed, or kept in codes or in traces.
+_NO_ROOM = {"LEAST_LIMIT": 2, "LEAST_SHAPES": 2}
 WAYS = {
-    "interpreted": (float("inf"), {"LEAST_LIMIT": 2}),
-    "compiled for the usual case": (0, {"LEAST_LIMIT": shadow_keeper.LEAST_LIMIT}),
-    "compiled for any case": (0, {"LEAST_LIMIT": 2, "LEAST_SHAPES": 2}),
+    "interpreted": {tiers: {"HOT": math.inf}, forms: {"LEAST_LIMIT": 2}},
+    "compiled for the usual case": {tiers: {"HOT": 0}},
+    "compiled for any case": {tiers: {"HOT": 0}, forms: _NO_ROOM, shadow_keeper: {"TRACED_SHARE": math.inf}},
+    "in traces": {forms: _NO_ROOM, shadow_keeper: {"TRACED_SHARE": 0, "LEAST_TRACED_BLOCKS": 0}},
 }
 
 
@@ -53,12 +57,14 @@ def _compare(machine, launch, gpu, notes_touches):
     before, work_left = [(array, array.copy()) for array in _arrays(machine)], machine.allowance.total
     with mock.patch.dict(os.environ, WARPLAB_PLAIN="1"):
         expected = _outcome(machine, _run(machine, launch, gpu, notes_touches))
-    for way, (hot, room) in WAYS.items():
+    for way, changes in WAYS.items():
         for array, saved in before:
             array[:] = saved
         machine.memory.note_change()
         machine.allowance.total = work_left
-        with mock.patch.object(tiers, "HOT", hot), mock.patch.multiple(shadow_keeper, **room):
+        with contextlib.ExitStack() as stack:
+            for module, values in changes.items():
+                stack.enter_context(mock.patch.multiple(module, **values))
             report = _run(machine, launch, gpu, notes_touches)
         np.testing.assert_equal(_outcome(machine, report), expected, f"{launch.code.name}, {way}")
     return report

@@ -47,6 +47,10 @@ class Observer:
     def observe(self, burst: Burst) -> None:
         raise NotImplementedError
 
+    def look_again(self) -> Iterable[int]:
+        """After the launch, runs any blocks that a finding needs once more. It yields how many are left, at times."""
+        return ()
+
     def identity(self, finding: Finding) -> Hashable:
         """Findings that are equal in this are one mistake."""
         return finding.kind, finding.remedy, frozenset((step.line, step.source) for step in finding.steps)
@@ -61,12 +65,16 @@ class Observer:
                 found.setdefault(self.identity(finding), finding).count += sighting.count
         return list(found.values())[:MAX_FINDINGS]
 
-    def add(self, cause: Hashable, count: int, describe: Callable[[], Finding | None], rank: int = 0) -> None:
-        """`cause` is in the machine's terms. Its first sighting of the highest rank is the one that is described."""
+    def add(self, cause: Hashable, count: int, describe: Callable[[], Finding | None], rank: int = 0) -> bool:
+        """`cause` is in the machine's terms. Its first sighting of the highest rank is the one that is described.
+
+        Returns whether that is this one, so far.
+        """
         sighting = self._sightings.setdefault(cause, _Sighting(describe, rank))
         if rank > sighting.rank:
             sighting.describe, sighting.rank = describe, rank
         sighting.count += count
+        return sighting.describe is describe
 
     def tally(self, events: np.ndarray, keys: np.ndarray, describe: Callable[[np.void], Finding]) -> None:
         """Describes the first of the events with each key, and counts the lanes of them all."""

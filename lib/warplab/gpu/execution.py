@@ -3,7 +3,7 @@
 import ctypes
 import functools
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -73,7 +73,8 @@ class Settings:
     resident_blocks: int
     budget: int = DEFAULT_BUDGET
     tracks_unset: bool = True
-    rehearsal: bool = False  # writes go to copies, and only mistakes are reported
+    rehearsal: bool = False  # writes go to copies
+    is_watched: bool = True  # or only mistakes are reported
     first_block: int = 0
     block_stride: int = 1  # from each block to the next, round and round the grid
     cutoff: int = layout.NO_CUTOFF  # instructions, after which a warp exits wherever it is
@@ -126,7 +127,9 @@ class Execution:
         self.standstill: Standstill | None = None
         self.host_calls = HostCalls(memory.heap_of(gpu) if program.uses_heap else Heap(), not settings.rehearsal)
         self.blocks_done = self.work_done = 0  # the work is in warp instructions
+        self.pause_before = 0  # a block. If blocks run one at a time, a burst ends just before this one starts
         self.slots: list[Slot] = []
+        self._surroundings = variables, device
         self._tiers = None if settings.is_plain else tiers_of(program)
         self.ops = copy_of((self._tiers or program).ops)
         self.shared_bytes = program.shared_bytes(geometry.dynamic_shared_bytes)
@@ -178,7 +181,7 @@ class Execution:
 
     def _start_machine(self) -> None:
         program, geometry, settings = self.program, self.geometry, self.settings
-        tracks_unset = settings.tracks_unset and not settings.rehearsal
+        tracks_unset = settings.tracks_unset
         slot_bytes = geometry.warps * (self.initial_registers.size + 32 * program.stack_bytes) + self.shared_bytes
         room, together = min(settings.resident_blocks, _MAX_RESIDENT_BYTES // slot_bytes), geometry.cluster_blocks
         self.slot_limit = max(1, min(room, geometry.blocks) // together) * together
@@ -216,7 +219,7 @@ class Execution:
             "has_calls": program.has_calls,
             "tracks_unset": tracks_unset,
             "tracks_stack": tracks_unset and not program.recursive,
-            "watched": not settings.rehearsal,
+            "watched": settings.is_watched,
             "events": address_of(self._events),
             "held": address_of(self._events[-layout.MAX_HELD - 1 :]),
             "access": access.access.address,
@@ -225,8 +228,6 @@ class Execution:
             "is_alone": not (program.polls or program.cooperative or program.copies_asynchronously or is_pipelined),
             # Otherwise no block would ever have to wait for an earlier one. Large grids, which are timed, are spared.
             "first_block_lags": program.polls and geometry.blocks <= _SMALL_GRID,
-            "burst_fuel": _BURST,
-            "burst_events": min(settings.events_per_burst, _EVENTS_PER_BURST),
             "sink": address_of(self._sink),
             "budget": min(settings.budget, _MAX_BUDGET),
         }
@@ -253,9 +254,18 @@ class Execution:
     def is_pipelined(self) -> bool:
         return bool(self._machine.pass_turn)
 
+    @property
+    def is_alone(self) -> bool:
+        """Whether each block ends before the next starts."""
+        return bool(self._machine.is_alone)
+
+    @property
+    def is_between_blocks(self) -> bool:
+        return not self._machine.resident
+
     def spare_shared_reads(self, may_race: bool) -> None:
         """For observers that need only count them and, if they `may_race`, see those that a write could race with."""
-        if self._tiers and (self._machine.is_alone or not may_race):
+        if self._tiers and (self.is_alone or not may_race):
             self._machine.shared_reads = layout.HELD if may_race else layout.COUNTED_ONLY
 
     def copy_regions(self, indices: np.ndarray) -> None:
@@ -263,6 +273,13 @@ class Execution:
         for region in (self.regions[index] for index in indices if self.regions["spare"][index]):
             ctypes.memmove(int(region["spare"]), int(region["data"]), int(region["size"]))
             region["data"], region["spare"] = region["spare"], 0
+
+    def rehearsal_from_here(self) -> "Execution":
+        """Between two blocks. It starts with the next one, and counts its own blocks from 0."""
+        settings = replace(self.settings, rehearsal=True, first_block=self.blocks_done)
+        return Execution(
+            self.program, self.geometry, self._arguments.tobytes(), self.memory, *self._surroundings, settings
+        )
 
     def drop_copies(self) -> None:
         """After a rehearsal, so that they take no room during the real run."""
@@ -287,16 +304,30 @@ class Execution:
         """The instructions of each block's longest warp, summed."""
         return self._machine.longest_warps
 
+    def _run_burst(self, goes_on: bool) -> tuple[int, bool]:
+        """Also returns whether `pause_before` cut it short. Then the next one goes on, to where it would have ended."""
+        machine, blocks = self._machine, self._machine.block_count
+        if goes_on:
+            machine.burst_fuel, machine.burst_events = machine.fuel, machine.event_limit - machine.event_count
+        else:
+            machine.burst_fuel, machine.burst_events = _BURST, min(self.settings.events_per_burst, _EVENTS_PER_BURST)
+        if pauses := self.blocks_done < self.pause_before < blocks:
+            machine.block_count = self.pause_before
+        outcome = scheduler.run(address_of_record(machine))
+        machine.block_count = blocks
+        return outcome, pauses and outcome == layout.DONE
+
     def run(self) -> Iterator[Burst]:
         machine, outcome, watch = self._machine, layout.NEEDS_SLOT, Watch(self.program)
-        state, events = address_of_record(machine), address_of(self._events)
+        events, is_cut_short = address_of(self._events), False
         setup, next_tuning = _SETUP_PER_WARP * self.geometry.warps, 0
         if self._tiers:
             self._tiers.tune(self.ops, 1)
-        while outcome != layout.DONE and self.stop is None:
+        while (outcome != layout.DONE or is_cut_short) and self.stop is None:
             if outcome == layout.NEEDS_SLOT:
                 self._add_slots()
-            outcome, executed = scheduler.run(state), machine.executed
+            outcome, is_cut_short = self._run_burst(is_cut_short)
+            executed = machine.executed
             self.blocks_done = machine.next_block - machine.resident
             self.work_done = executed + setup * self.blocks_done + machine.bulk_work
             if outcome == layout.HOST_CALL:

@@ -19,8 +19,7 @@ from warplab.findings.footprint import Footprint
 from warplab.findings.observer import Observer
 from warplab.findings.ordering.read_only import read_only_regions
 from warplab.findings.scene import Scene
-from warplab.gpu.addresses import FIRST_LARGE_REGION
-from warplab.gpu.core.layout import WRITES
+from warplab.gpu.addresses import FIRST_LARGE_REGION, region_of
 from warplab.gpu.devices import Device
 from warplab.gpu.execution import DEFAULT_BUDGET, Burst, Execution, Settings, late_values
 from warplab.gpu.host_calls import Child
@@ -43,7 +42,8 @@ from warplab.runtime.sampling import ESTIMATE_WORK, sample
 _CHECKED_WORK = 4  # index checks add instructions, and only the launch itself may use its allowance up
 _MIN_WARPS_FOR_TWO_CORES = 256
 _COPIED_BYTES_PER_WARP = 2**13  # copying this much takes about as long as running a short warp
-_COPIED_NARROW_BYTES = 2**21  # the race detector's memory of small elements leaves no room for a large copy
+_ALWAYS_COPIED_BYTES = 2**21
+_MOST_COPIED_SHARE = 2 / 3  # of a launch's arrays. Checks may add twice those, and races take up to twice the written
 
 
 class TooMuchWork(Explained):
@@ -105,15 +105,17 @@ def _launch_of(child: Child, parent: Launch, program: Program) -> Launch:
     return Launch(code, parent.module, child.geometry, arguments)
 
 
-def _moves_to_second_core(rehearsal: Execution) -> bool:
+def _moves_to_second_core(rehearsal: Execution, launch: Launch) -> bool:
     """If that is worth it, takes the copies that the rehearsal needs there."""
     warps = rehearsal.geometry.blocks * rehearsal.geometry.warps
     if warps < _MIN_WARPS_FOR_TWO_CORES or len(os.sched_getaffinity(0)) < 2:
         return False
     written = np.flatnonzero(~read_only_regions(rehearsal))
-    size, ops = rehearsal.regions["size"][written].sum(), rehearsal.ops
-    is_narrow = ((ops["flags"] & WRITES != 0) & (ops["width"] < 4)).any()
-    if size > warps * _COPIED_BYTES_PER_WARP or (is_narrow and size > _COPIED_NARROW_BYTES):
+    sizes = rehearsal.regions["size"]
+    given = sum(sizes[region] for region in set(map(region_of, launch.addresses)) if region < sizes.size)
+    if sizes[written].sum() > min(
+        warps * _COPIED_BYTES_PER_WARP, max(_ALWAYS_COPIED_BYTES, _MOST_COPIED_SHARE * given)
+    ):
         return False
     rehearsal.copy_regions(written)
     return True
@@ -152,6 +154,11 @@ class Launcher:
                     "Try: let each thread do only its own share. No thread should loop over the whole output, "
                     "and the grid should have no more blocks than it takes to cover it."
                 )
+        blocks = execution.geometry.blocks
+        forecast = Forecast(f"Tracing a mistake in {scene.code.name}", blocks)
+        for observer in observers:
+            for blocks_left in observer.look_again():
+                forecast.update(blocks - blocks_left, 0)
         return [finding for observer in observers for finding in observer.findings()]
 
     def _needs_rehearsal(self, settings: Settings) -> bool:
@@ -171,9 +178,11 @@ class Launcher:
         """
         code = self._launch.code
         # Only the launch itself can tell an endless loop, and the student should not wait for that twice.
-        rehearsing = replace(settings, rehearsal=True, budget=settings.budget // 4)
+        rehearsing = replace(
+            settings, rehearsal=True, is_watched=False, tracks_unset=False, budget=settings.budget // 4
+        )
         scene = self._start(load_program(code.indexed_ptx, code.entry), rehearsing)
-        if not _moves_to_second_core(scene.execution):
+        if not _moves_to_second_core(scene.execution, self._launch):
             execution = scene.execution
             findings += self._watch(scene, collect.REHEARSAL, lambda _: self._forecast.update(execution.blocks_done, 2))
             scene.execution.drop_copies()

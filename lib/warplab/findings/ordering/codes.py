@@ -4,7 +4,17 @@ From the top, a code is the clock, the op's number, the block and the thread, ea
 far. Ops are numbered from 1 as they first come to the array, so 0 still means that there is no stamp.
 """
 
-from warplab.findings.ordering.shadows import GROUP, THREAD_BITS, Shadow, cells_at, cells_of, planes_in_use, shadow_at
+from warplab.findings.ordering.shadows import (
+    CODED,
+    GROUP,
+    GROUPED,
+    THREAD_BITS,
+    Shadow,
+    cells_at,
+    cells_of,
+    planes_in_use,
+    shadow_at,
+)
 from warplab.gpu.core.native import address, call, entry, helper, longs_at, words_at
 
 
@@ -14,14 +24,14 @@ def _low(value: int, bits: int) -> int:
 
 
 @helper
-def note_use(shadow: Shadow, pc: int, clock: int) -> bool:
+def note_use(shadow: Shadow, pc: int, block: int, clock: int) -> bool:
     """Whether there is room for this event's stamps."""
     if not words_at(shadow.op_numbers)[pc]:
         shadow.op_count += 1
         words_at(shadow.op_numbers)[pc] = shadow.op_count
         words_at(shadow.numbered_ops)[shadow.op_count] = pc
-    shadow.last_clock = max(shadow.last_clock, clock)
-    if shadow.codes:
+    shadow.last_block, shadow.last_clock = block, max(shadow.last_clock, clock)
+    if shadow.form == CODED:
         return not (shadow.op_count >> shadow.op_bits or clock >> shadow.clock_bits)
     return shadow.pooled <= shadow.limit
 
@@ -78,12 +88,12 @@ def write_cell(shadow_address: int, cell: int) -> int:
 @helper
 def open_cell(shadow: Shadow, cell: int) -> int:
     """The address of its first stamp in the pool, however it is kept. `close_cell` must follow a change."""
-    if shadow.codes:
+    if shadow.form != GROUPED:
         return call(shadow.read_cell, address(shadow), cell)
     return cells_of(shadow, cell >> 3) + 8 * (cell & GROUP - 1)
 
 
 @helper
 def close_cell(shadow: Shadow, cell: int) -> None:
-    if shadow.codes:
+    if shadow.form != GROUPED:
         call(shadow.write_cell, address(shadow), cell)

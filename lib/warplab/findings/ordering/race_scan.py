@@ -9,7 +9,17 @@ is with any. `shadows` has how they are kept.
 from typing import NamedTuple
 
 from warplab.findings.ordering.codes import close_cell, note_use, open_cell
-from warplab.findings.ordering.shadows import ATOMICS, GROUP, PLANES, READS, THREAD_BITS, WRITE, Shadow, shadow_at
+from warplab.findings.ordering.shadows import (
+    ATOMICS,
+    GROUP,
+    GROUPED,
+    PLANES,
+    READS,
+    THREAD_BITS,
+    WRITE,
+    Shadow,
+    shadow_at,
+)
 from warplab.gpu.addresses import FIRST_SHARED_REGION, GLOBAL, SHARED
 from warplab.gpu.core.layout import (
     ACCESS,
@@ -194,7 +204,7 @@ def _visit_lanes(scan: Scan, now: _Moment, shadow: Shadow, event: Event, op: Op,
     first_rival = READS if flags & WRITES and shadow.was_read else ATOMICS
     last_rival = ATOMICS + 1 if minds_atomics else READS + 1
     use = _Use(flags, first_rival, last_rival)
-    sums_up = parts == 1 and scan.sums_up and not shadow.codes
+    sums_up = parts == 1 and scan.sums_up and shadow.form == GROUPED
     in_rows = lanes & words_in_rows(address(event), shift) if sums_up else 0
     each, most = 31, 2**62  # a summary's write may be no more than this
     if shadow.is_lean and flags & (WRITES | STRONG) != WRITES:
@@ -275,8 +285,8 @@ def _scan_event(scan: Scan, event: Event) -> int:
     elif shadow.read_only or (may_be_quiet and _is_quiet(scan, shadow, event, horizon + 1)):
         return SCANNED
     shift = cell_shift(op, region)
-    is_unfit = not shadow.summaries or shadow.shift > shift
-    if is_unfit or not note_use(shadow, event.pc + 0, clock):
+    is_unfit = not shadow.pool or shadow.shift > shift
+    if is_unfit or not note_use(shadow, event.pc + 0, event.block, clock):
         scan.wanted_shadow, scan.wanted_shift = index, shift
         return NEEDS_SHADOW if is_unfit else CROWDED
     if op.flags & (WRITES | STRONG) == WRITES | STRONG:

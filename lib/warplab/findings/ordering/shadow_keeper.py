@@ -1,28 +1,48 @@
 """Gives the shadows of a launch their memory, and remakes one that has been outgrown."""
 
+import math
+from typing import NamedTuple
+
 import numpy as np
 
-from warplab.debugging import note
-from warplab.findings.ordering import codes, shadows
+from warplab.findings.ordering import forms, shadows, traces
 from warplab.findings.ordering.codes import close_cell, open_cell
-from warplab.findings.ordering.shadows import GROUP, PLANES, Shadow, drop_last_place, planes_in_use, shadow_at
-from warplab.gpu.core.native import address_of, entry, give_back, helper, longs_at, sparse_zeros
+from warplab.findings.ordering.forms import Parts, slots_for, start_afresh
+from warplab.findings.ordering.read_only import read_only_regions
+from warplab.findings.ordering.shadows import (
+    CODED,
+    GROUP,
+    GROUPED,
+    PLANES,
+    TRACED,
+    Shadow,
+    drop_last_place,
+    planes_in_use,
+    shadow_at,
+)
+from warplab.gpu.core import steps
+from warplab.gpu.core.layout import READS, WRITES
+from warplab.gpu.core.native import address_of, entry, give_back, helper, longs_at
 from warplab.gpu.execution import Execution
 
-LEAST_LIMIT = 2**13  # groups in the pool
-LEAST_SHAPES = 2**10
-_MOST_SHAPES = 2**14
-_BYTES_PER_POOLED = 512  # of a large array. A group in the pool takes 64 for each plane
+LEAST_TRACED_BLOCKS = 128  # with fewer, one block's cells take more room when they are listed than all do in codes
+TRACED_SHARE = 1.5  # what traces and their copies take, against the arrays that the launch can write
+_CELLS_PER_WAITING = 16  # to each that may be listed before any can be forgotten, beside those of one burst
+_CELLS_PER_BURST = 2**17
 _GROUPS_AT_A_TIME = 2**16  # that are carried over before their memory is given back
-_MAX_BLOCK_BITS = 30
 
-_Parts = dict[str, np.ndarray]
+
+class Stamps(NamedTuple):
+    """Some of a shadow's, as they were."""
+
+    shift: int
+    planes: list[tuple[np.ndarray, np.ndarray]]  # the cells that have a stamp there, and the stamps
 
 
 @helper
 def _is_unused(shadow: Shadow, group: int) -> bool:
-    """As far as its summaries tell. Codes have none."""
-    if shadow.codes:
+    """As far as its summaries tell. The other forms have none."""
+    if shadow.form != GROUPED:
         return False
     used = 0
     for plane in range(planes_in_use(shadow)):
@@ -52,22 +72,34 @@ def _carry_over(old_address: int, new_address: int, group: int, end: int) -> int
     return group
 
 
-def _give_back_first(parts: _Parts, shadow: np.void, groups: int) -> None:
+def _give_back_first(parts: Parts, shadow: np.void, groups: int) -> None:
     """The memory of these groups, but for what is in the pool."""
     coded_bytes = GROUP * shadow["code_bits"] // 8
     for name, planes, size in (("summaries", PLANES, 8), ("shape_numbers", 1, 2), ("codes", PLANES, coded_bytes)):
-        for plane in range(planes):
+        for plane in range(planes * (name in parts)):
             give_back(parts[name].view(np.uint8)[plane * shadow["groups"] * size :][: groups * size])
+
+
+def _most_coded_bytes(execution: Execution) -> float:
+    """Past these, traces are smaller, even with the copies that `recall` needs for them."""
+    ops, program = execution.ops, execution.program
+    is_simple = execution.is_alone and not program.uses_heap and not (ops["step"] == steps.fence.address).any()
+    has_few_ops = np.count_nonzero(ops["flags"] & (READS | WRITES)) <= traces.MOST_OPS
+    if not is_simple or not has_few_ops or execution.geometry.blocks < LEAST_TRACED_BLOCKS:
+        return math.inf
+    return TRACED_SHARE * execution.regions["size"][~read_only_regions(execution)].sum()
 
 
 class ShadowKeeper:
     def __init__(self, execution: Execution, count: int) -> None:
         geometry = execution.geometry
         self.thread_shift = execution.ops.size.bit_length()
-        self.block_shift = 62 - min(geometry.blocks.bit_length(), _MAX_BLOCK_BITS)
+        self.block_shift = 62 - min(geometry.blocks.bit_length(), forms.MAX_BLOCK_BITS)
         self.shadows = np.zeros(count, Shadow.dtype)
+        self.waiting: set[int] = set()  # those in traces that may not forget yet
+        self._forgetting: set[int] = set()
         self._execution = execution
-        self._parts: dict[int, _Parts] = {}
+        self._parts: dict[int, Parts] = {}
         self._op_tables: dict[int, np.ndarray] = {}
 
     def refine(self, index: int, size: int, shift: int) -> None:
@@ -78,18 +110,64 @@ class ShadowKeeper:
             shadow["op_numbers"] = start = address_of(tables)
             shadow["numbered_ops"], shadow["size"] = start + tables.nbytes // 2, size
             shadow["thread_shift"], shadow["block_shift"] = self.thread_shift, self.block_shift
-        self._remake(index, shift, in_codes=bool(shadow["codes"]))
+        self._remake(index, shift, int(shadow["form"]))
 
     def make_room(self, index: int) -> None:
-        shadow = self.shadows[index]
-        if not shadow["codes"]:
+        shadow, execution = self.shadows[index], self._execution
+        shift, most_waiting = int(shadow["shift"]), GROUP * shadow["groups"] // _CELLS_PER_WAITING + _CELLS_PER_BURST
+        if shadow["form"] == GROUPED:
             shadows.pack(address_of(self.shadows[index:]))
-        if shadow["codes"] or 2 * shadow["pooled"] > shadow["limit"]:
-            self._remake(index, int(shadow["shift"]), in_codes=True)
+            may_trace = 8 * shadow["pooled"] > shadow["limit"] and index < execution.regions.size  # sooner is smaller
+            if may_trace and forms.bytes_if_coded(shadow, execution) > _most_coded_bytes(execution):
+                self.waiting.add(index)
+                self._remake(index, shift, TRACED)
+            elif 2 * shadow["pooled"] > shadow["limit"]:
+                self._remake(index, shift, CODED)
+        elif shadow["form"] == CODED or (index in self.waiting and shadow["pooled"] > most_waiting):
+            self.waiting.discard(index)
+            self._remake(index, shift, CODED)
+        else:
+            block = int(shadow["last_block"]) if index in self._forgetting else 0
+            traces.forget_before(address_of(self.shadows[index:]), block)
+            self._set_limit(index, int(shadow["limit"]))
 
-    def _remake(self, index: int, shift: int, in_codes: bool) -> None:
+    def start_forgetting(self, index: int) -> Stamps:
+        """Between two blocks. Returns all that it has until now."""
+        shadow, parts = self.shadows[index], self._parts[index]
+        pool = parts["pool"].reshape(PLANES, -1)
+        cells = parts["listed"][: shadow["pooled"]].view("<u4")[::2]
+        past = Stamps(int(shadow["shift"]), [(cells[plane != 0], plane[plane != 0]) for plane in pool[:, : cells.size]])
+        self.waiting.remove(index)
+        self._forgetting.add(index)
+        traces.forget_before(address_of(self.shadows[index:]), self._execution.blocks_done)
+        self._set_limit(index, forms.LEAST_LIMIT)
+        for spare in (*pool[:, shadow["pooled"] :], parts["listed"][shadow["pooled"] :]):
+            give_back(spare)
+        give_back(parts["slots"].view(np.uint32)[shadow["slot_count"] :])
+        return past
+
+    def go_back(self, index: int, past: Stamps, offsets: np.ndarray) -> None:
+        """Keeps just the cells that start at these offsets, as they were, and forgets no more."""
+        shadow = self.shadows[index]
+        self._forgetting.remove(index)
+        self._parts[index] = parts = start_afresh(shadow, int(shadow["shift"]), TRACED, self._execution)
+        parts["listed"][: offsets.size] = offsets >> shadow["shift"]
+        for plane, (cells, stamps) in zip(parts["pool"].reshape(PLANES, -1), past.planes, strict=True):
+            plane[: offsets.size] = [stamps[cells == offset >> past.shift].sum() for offset in offsets.tolist()]
+        shadow["pooled"], shadow["slot_count"] = offsets.size, 0
+        self._set_limit(index, forms.LEAST_LIMIT)
+
+    def _set_limit(self, index: int, least: int) -> None:
+        """Of the cells that may be listed. Their hash table is made afresh if its size changes."""
+        shadow = self.shadows[index]
+        shadow["limit"] = limit = max(least, 4 * int(shadow["pooled"]) // 3)
+        if shadow["slot_count"] != slots_for(limit):
+            shadow["slot_count"] = slots_for(limit)
+            traces.forget_before(address_of(self.shadows[index:]), 0)
+
+    def _remake(self, index: int, shift: int, form: int) -> None:
         shadow, old, old_parts = self.shadows[index], self.shadows[index : index + 1].copy(), self._parts.get(index)
-        self._parts[index] = self._start_afresh(shadow, shift, self._choose_codes(shadow) if in_codes else 0)
+        self._parts[index] = start_afresh(shadow, shift, form, self._execution)
         group, groups = 0, int(old["groups"][0])
         while old_parts and group < groups:
             end = min(group + _GROUPS_AT_A_TIME, groups)
@@ -97,42 +175,3 @@ class ShadowKeeper:
             _give_back_first(old_parts, old[0], group)
             if shadow["pooled"] > shadow["limit"]:
                 self.make_room(index)
-
-    def _choose_codes(self, shadow: np.void) -> int:
-        """Returns their width."""
-        geometry = self._execution.geometry
-        widths = {
-            "thread_bits": (32 * geometry.warps - 1).bit_length(),
-            "block_bits": min((geometry.blocks - 1).bit_length(), _MAX_BLOCK_BITS),
-            "op_bits": int(shadow["op_count"]).bit_length(),
-            "clock_bits": int(shadow["last_clock"]).bit_length(),
-        }
-        for name, bits in widths.items():
-            shadow[name] = bits
-        shadow["read_cell"], shadow["write_cell"] = codes.read_cell.address, codes.write_cell.address
-        note("coded", f"the shadow of {shadow['size']:,} bytes, in {sum(widths.values())} bits a stamp")
-        return sum(widths.values())
-
-    def _start_afresh(self, shadow: np.void, shift: int, code_bits: int) -> _Parts:
-        """Little of this memory is ever touched."""
-        size = int(shadow["size"])
-        groups = -(-size // (GROUP << shift))
-        limit = groups if self._execution.settings.is_plain else max(LEAST_LIMIT, size // _BYTES_PER_POOLED)
-        shape_count = min(max(LEAST_SHAPES, 1 << (limit // 16).bit_length()), _MOST_SHAPES)
-        words = {
-            "pool": PLANES * GROUP * groups,
-            "summaries": PLANES * groups,
-            "owners": -(-groups // 2),
-            "shape_numbers": -(-groups // 4),
-            "shapes": shape_count * shadows.SHAPE_WORDS * (groups > limit),
-            "codes": PLANES * groups * code_bits // 8 + 2,
-        }
-        memory, parts = sparse_zeros(sum(words.values()), np.int64), _Parts()
-        start = address_of(memory)
-        for name, count in words.items():
-            shadow[name], parts[name], memory, start = start, memory[:count], memory[count:], start + 8 * count
-        shadow["codes"] *= code_bits > 0
-        shadow["groups"], shadow["shift"], shadow["pooled"], shadow["limit"] = groups, shift, 0, limit
-        shadow["shape_count"], shadow["code_bits"] = shape_count, code_bits
-        shadow["is_lean"] = shift == 0 and groups > limit
-        return parts

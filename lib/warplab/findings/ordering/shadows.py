@@ -7,7 +7,7 @@ spelt out   Each cell has stamps of its own, at a place in the pool.
 packed      Its least stamp, and the number of a shape: the others' distances from that. A regular kernel makes few
             shapes, however it scatters its accesses. Groups are packed when the pool reaches its limit.
 
-If that leaves the pool over half full, the whole shadow is kept in `codes` instead.
+If that leaves the pool over half full, the whole shadow takes another form: that of `codes`, or of `traces`.
 """
 
 from warplab.gpu.core.native import (
@@ -24,6 +24,7 @@ from warplab.gpu.core.records import Record
 
 PLANES, GROUP = 5, 8
 WRITE, READS, ATOMICS = 0, 1, 3  # the reads and the atomics take two planes each
+GROUPED, CODED, TRACED = range(3)  # a shadow's forms
 THREAD_BITS = 10  # in a stamp
 SHAPE_WORDS = PLANES * GROUP + 1  # the last says that it is in use
 _PACKED, _LEAST_PLACE = -(2**63), -(2**62)  # a stamp has 62 bits, and a place is kept inverted
@@ -32,6 +33,7 @@ _PROBES = 8
 
 class Shadow(Record):
     size: int  # of the array, in bytes
+    form: int
     groups: int
     shift: int  # from bytes to cells
     thread_shift: int  # in a stamp
@@ -51,27 +53,43 @@ class Shadow(Record):
     quiet_phase: int
     busy_phase: int
     tags: int  # see `race_screen`
-    # The rest is for `codes`.
+    # The rest is for the other forms.
+    read_cell: int
+    write_cell: int
     op_numbers: int  # by op
     numbered_ops: int
     op_count: int
     last_clock: int
-    codes: int  # by plane, and then by cell. 0 while it is kept in groups
+    last_block: int
+    codes: int  # by plane, and then by cell
     code_bits: int
     thread_bits: int
     block_bits: int
     op_bits: int
     clock_bits: int
-    read_cell: int
-    write_cell: int
+    listed: int  # the cell at each place of the pool
+    slots: int  # a hash table of those
+    slot_count: int
+    open_slot: int
+    traces: int
+    trace_slots: int  # and of these
+    trace_count: int
+    trace_numbers: int  # by bit, and then by cell
 
 
 shadow_at = record_accessor(Shadow)
 
 
+def count_planes(atomic_flags: int, was_read: int) -> int:
+    return PLANES if atomic_flags else ATOMICS if was_read else READS
+
+
+_count_planes = helper(count_planes)
+
+
 @helper
 def planes_in_use(shadow: Shadow) -> int:
-    return PLANES if shadow.atomic_flags else ATOMICS if shadow.was_read else READS
+    return _count_planes(shadow.atomic_flags, shadow.was_read)
 
 
 @helper
