@@ -3,6 +3,7 @@
 Each figure is taken in a process of its own. Usage: .venv/bin/python benchmarks/costs.py
 """
 
+import ctypes
 import gc
 import os
 import re
@@ -91,9 +92,10 @@ def growth(name: str, side: str, dtype: str, checks: str) -> None:
     warplab.use("t4", checks=checks == "on")
     names = PATTERNS[name].py_func.__annotations__
     makers = {"x": lambda shape, dtype: cuda.to_device(np.ones(shape, dtype)), "out": cuda.device_array}
-    for size in (1024, int(side)):  # the first compiles
+    for size in (_SIDES[0] - 32, int(side)):  # the first compiles, hot code too
         arrays = [make((size, size), dtype) for key, make in makers.items() if key in names]
         gc.collect()
+        ctypes.CDLL(None).malloc_trim(0)  # or what the first has freed would hide what the second takes
         Path("/proc/self/clear_refs").write_text("5")  # forgets the peak so far
         start, before = time.perf_counter(), _peak_bytes()
         try:

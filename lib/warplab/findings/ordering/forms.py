@@ -10,6 +10,7 @@ from warplab.gpu.execution import Execution
 
 LEAST_LIMIT = 2**13  # groups in the pool, or cells if it lists those
 LEAST_SHAPES = 2**10
+MOST_TRACES = 2**15
 MAX_BLOCK_BITS = 30
 _MOST_SHAPES = 2**14
 _BYTES_PER_POOLED = 512  # of a large array. A group in the pool takes 64 for each plane
@@ -63,15 +64,16 @@ def _start_codes(shadow: np.void, execution: Execution) -> dict[str, int]:
 
 def _start_traces(shadow: np.void, execution: Execution) -> dict[str, int]:
     cells = GROUP * int(shadow["groups"])
-    shadow["limit"], shadow["slot_count"], shadow["trace_count"] = LEAST_LIMIT, slots_for(LEAST_LIMIT), 0
+    shadow["limit"], shadow["slot_count"] = LEAST_LIMIT, slots_for(LEAST_LIMIT)
+    shadow["trace_count"], shadow["most_traces"] = 0, MOST_TRACES
     shadow["read_cell"], shadow["write_cell"] = traces.read_cell.address, traces.write_cell.address
     note("coded", f"the shadow of {shadow['size']:,} bytes, in traces")
     return {
         "listed": cells,
         "slots": slots_for(max(LEAST_LIMIT, 2 * cells)) // 2 + 1,
-        "traces": 2**traces.TRACE_BITS,
-        "trace_slots": 2**traces.TRACE_BITS,
-        "trace_numbers": traces.TRACE_BITS * (cells // 64 + 1),
+        "traces": MOST_TRACES,
+        "trace_slots": MOST_TRACES,
+        "trace_numbers": MOST_TRACES.bit_length() * (cells // 64 + 1),
     }
 
 

@@ -1,6 +1,5 @@
 """Gives the shadows of a launch their memory, and remakes one that has been outgrown."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -25,10 +24,10 @@ from warplab.gpu.core.layout import READS, WRITES
 from warplab.gpu.core.native import address_of, entry, give_back, helper, longs_at
 from warplab.gpu.execution import Execution
 
-LEAST_TRACED_BLOCKS = 128  # with fewer, one block's cells take more room when they are listed than all do in codes
 TRACED_SHARE = 1.5  # what traces and their copies take, against the arrays that the launch can write
 _CELLS_PER_WAITING = 16  # to each that may be listed before any can be forgotten, beside those of one burst
 _CELLS_PER_BURST = 2**17
+_LISTED_BYTES = 42  # for each cell of one block: in the pool, and among the stamps that are put aside
 _GROUPS_AT_A_TIME = 2**16  # that are carried over before their memory is given back
 
 
@@ -80,14 +79,15 @@ def _give_back_first(parts: Parts, shadow: np.void, groups: int) -> None:
             give_back(parts[name].view(np.uint8)[plane * shadow["groups"] * size :][: groups * size])
 
 
-def _most_coded_bytes(execution: Execution) -> float:
-    """Past these, traces are smaller, even with the copies that `recall` needs for them."""
+def _suits_traces(shadow: np.void, execution: Execution) -> bool:
+    """Whether they can be had, and are smaller than codes, even with the copies that `recall` needs."""
     ops, program = execution.ops, execution.program
     is_simple = execution.is_alone and not program.uses_heap and not (ops["step"] == steps.fence.address).any()
-    has_few_ops = np.count_nonzero(ops["flags"] & (READS | WRITES)) <= traces.MOST_OPS
-    if not is_simple or not has_few_ops or execution.geometry.blocks < LEAST_TRACED_BLOCKS:
-        return math.inf
-    return TRACED_SHARE * execution.regions["size"][~read_only_regions(execution)].sum()
+    if not is_simple or np.count_nonzero(ops["flags"] & (READS | WRITES)) > traces.MOST_OPS:
+        return False
+    writable = execution.regions["size"][~read_only_regions(execution)].sum()
+    listed = _LISTED_BYTES * GROUP * shadow["groups"] / execution.geometry.blocks
+    return TRACED_SHARE * writable + listed < forms.bytes_if_coded(shadow, execution)
 
 
 class ShadowKeeper:
@@ -118,7 +118,7 @@ class ShadowKeeper:
         if shadow["form"] == GROUPED:
             shadows.pack(address_of(self.shadows[index:]))
             may_trace = 8 * shadow["pooled"] > shadow["limit"] and index < execution.regions.size  # sooner is smaller
-            if may_trace and forms.bytes_if_coded(shadow, execution) > _most_coded_bytes(execution):
+            if may_trace and _suits_traces(shadow, execution):
                 self.waiting.add(index)
                 self._remake(index, shift, TRACED)
             elif 2 * shadow["pooled"] > shadow["limit"]:

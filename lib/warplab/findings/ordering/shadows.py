@@ -74,6 +74,7 @@ class Shadow(Record):
     traces: int
     trace_slots: int  # and of these
     trace_count: int
+    most_traces: int
     trace_numbers: int  # by bit, and then by cell
 
 

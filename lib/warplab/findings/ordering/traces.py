@@ -9,7 +9,6 @@ from warplab.findings.ordering.shadows import ATOMICS, GROUP, READS, Shadow, cel
 from warplab.gpu.core.native import fill_bytes, helper, highest_bit, longs_at, rare_entry, words_at
 
 STAND_INS = 2  # a stamp that is made from a trace claims to be of block 0 or 1
-TRACE_BITS = 15
 MOST_OPS = 2**11 - 1
 _PLANE_BITS = 12  # of a trace: the op's number, and the block that stands in
 
@@ -79,8 +78,8 @@ def _number_of_trace(shadow: Shadow, place: int, block: int) -> int:
             op = words_at(shadow.op_numbers)[stamp & (1 << shadow.thread_shift) - 1]
             trace |= (op << 1 | is_apart) << _PLANE_BITS * plane
         before = stamp
-    slot = words_at(_slot_of(shadow.trace_slots, 2 << TRACE_BITS, shadow.traces, trace))
-    if not slot[0] and not shadow.trace_count + 1 >> TRACE_BITS:
+    slot = words_at(_slot_of(shadow.trace_slots, 2 * shadow.most_traces, shadow.traces, trace))
+    if not slot[0] and shadow.trace_count < shadow.most_traces:
         longs_at(shadow.traces)[shadow.trace_count] = trace
         shadow.trace_count += 1
         slot[0] = shadow.trace_count
