@@ -74,7 +74,10 @@ def run_scripted(seed):
     return findings_of(kernel[BLOCKS, THREADS], arrays[0].copy(), arrays[1].copy(), plan, np.zeros(WORDS, np.uint32))
 
 
-@pytest.mark.parametrize("seed", [pytest.param(n, marks=() if n < 4 else pytest.mark.slow) for n in range(150)])
+QUICK = 0, 1, 2, 110  # in the last, it matters whether two earlier readers were of one block
+
+
+@pytest.mark.parametrize("seed", [pytest.param(n, marks=() if n in QUICK else pytest.mark.slow) for n in range(150)])
 def test_seeded_races_between_blocks(seed, every_way, notes):
     assert {finding.kind for finding in run_scripted(seed)} == {"race"}
     assert "recalled" in notes()

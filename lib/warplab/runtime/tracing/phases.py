@@ -50,7 +50,7 @@ class _RaceWitness(RaceObserver):
             place = int(events["region"][position]), offset
             if place in self.races or events["block"][position] != self._block:
                 continue
-            earlier, later = map(self._unpack, stamps)
+            earlier, later = map(self._scanner.unpack, stamps)
             if (pcs := (earlier.pc, later.pc)) not in self._reported:
                 self._reported[pcs] = {self.scene.line(pc)[0] for pc in pcs} - {None} in self._lines
             if self._reported[pcs]:
