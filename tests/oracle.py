@@ -10,7 +10,7 @@ from unittest import mock
 import numpy as np
 
 from warplab.driver.virtual.machine import VirtualMachine
-from warplab.findings.ordering import forms, shadow_keeper
+from warplab.findings.ordering import backlog, forms, shadow_keeper
 from warplab.findings.ordering.traces import STAND_INS
 from warplab.gpu.fusing import tiers
 from warplab.gpu.loading.program import load_program
@@ -24,7 +24,11 @@ WAYS = {
     "interpreted": {tiers: {"HOT": math.inf}, forms: {"LEAST_LIMIT": 2}},
     "compiled for the usual case": {tiers: {"HOT": 0}},
     "compiled for any case": {tiers: {"HOT": 0}, forms: _NO_ROOM, shadow_keeper: {"TRACED_SHARE": math.inf}},
-    "in traces": {forms: _NO_ROOM, shadow_keeper: {"TRACED_SHARE": -math.inf}},
+    "with second runs": {
+        forms: _NO_ROOM,
+        shadow_keeper: {"TRACED_SHARE": -math.inf},
+        backlog: {"LEAST_BYTES": 0, "COPIED_SHARE": 0},
+    },
 }
 
 
@@ -59,7 +63,7 @@ def _compare(machine, launch, gpu, notes_touches):
     with mock.patch.dict(os.environ, WARPLAB_PLAIN="1"):
         expected = _outcome(machine, _run(machine, launch, gpu, notes_touches))
     for way, changes in WAYS.items():
-        if way == "in traces" and launch.geometry.blocks <= STAND_INS:
+        if way == "with second runs" and launch.geometry.blocks <= STAND_INS:
             continue  # nothing could be forgotten
         for array, saved in before:
             array[:] = saved

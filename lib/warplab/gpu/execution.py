@@ -10,7 +10,19 @@ import numpy as np
 
 from warplab.gpu import addresses
 from warplab.gpu.addresses import round_up
-from warplab.gpu.core import access, barriers, clusters, layout, products, scheduler, set_bits, shortcuts, unset, warps
+from warplab.gpu.core import (
+    access,
+    barriers,
+    clusters,
+    layout,
+    products,
+    scheduler,
+    set_bits,
+    shortcuts,
+    steps,
+    unset,
+    warps,
+)
 from warplab.gpu.core.access import SINK_BYTES
 from warplab.gpu.core.native import address_of, aligned, copy_of
 from warplab.gpu.core.records import address_of_record
@@ -121,6 +133,7 @@ class Execution:
         device: Device,
         settings: Settings,
         gpu: int = 0,
+        regions: np.ndarray | None = None,  # a table to use as it is
     ) -> None:
         self.program, self.geometry, self.memory, self.settings = program, geometry, memory, settings
         self.stop: Stop | None = None
@@ -137,7 +150,9 @@ class Execution:
         self._workspace = np.zeros(2, np.uint32)
         memory.note_change()
         self._allocations = dict(memory.allocations)  # keeps their data alive, whatever is freed meanwhile
-        self.regions = self._build_regions()
+        self.regions = self._build_regions() if regions is None else regions
+        if settings.rehearsal and regions is None:
+            self.make_spares()
         for name in (name for name in variables if name.startswith("__cudart_")):
             self.regions["is_math_table"][addresses.region_of(variables[name])] = True
         self.initial_registers = self._build_registers(late_values(program, geometry, arguments, variables, device))
@@ -167,10 +182,6 @@ class Execution:
         )
         if self.settings.rehearsal or not self.settings.tracks_unset:
             regions["map"] = 0
-        if self.settings.rehearsal:
-            sizes = regions["size"] * (regions["space"] == addresses.GLOBAL)
-            self._spares = np.empty(sizes.sum(), np.uint8)  # only the pages that are used become real
-            regions["spare"] = np.where(sizes, address_of(self._spares) + sizes.cumsum() - sizes, 0)
         return regions
 
     def _build_registers(self, values: Mapping[int, int]) -> np.ndarray:
@@ -220,6 +231,7 @@ class Execution:
             "tracks_unset": tracks_unset,
             "tracks_stack": tracks_unset and not program.recursive,
             "watched": settings.is_watched,
+            "is_rehearsal": settings.rehearsal,
             "events": address_of(self._events),
             "held": address_of(self._events[-layout.MAX_HELD - 1 :]),
             "access": access.access.address,
@@ -254,10 +266,9 @@ class Execution:
     def is_pipelined(self) -> bool:
         return bool(self._machine.pass_turn)
 
-    @property
-    def is_alone(self) -> bool:
-        """Whether each block ends before the next starts."""
-        return bool(self._machine.is_alone)
+    @functools.cached_property
+    def has_fences(self) -> bool:
+        return bool((self.ops["step"] == steps.fence.address).any())
 
     @property
     def is_between_blocks(self) -> bool:
@@ -265,8 +276,14 @@ class Execution:
 
     def spare_shared_reads(self, may_race: bool) -> None:
         """For observers that need only count them and, if they `may_race`, see those that a write could race with."""
-        if self._tiers and (self.is_alone or not may_race):
+        if self._tiers and (self._machine.is_alone or not may_race):
             self._machine.shared_reads = layout.HELD if may_race else layout.COUNTED_ONLY
+
+    def make_spares(self) -> None:
+        """From now on an array is copied before its first write. A rehearsal uses the copy; a real run keeps it."""
+        sizes = self.regions["size"] * (self.regions["space"] == addresses.GLOBAL)
+        self._spares = np.empty(sizes.sum(), np.uint8)  # only the pages that are used become real
+        self.regions["spare"] = np.where(sizes, address_of(self._spares) + sizes.cumsum() - sizes, 0)
 
     def copy_regions(self, indices: np.ndarray) -> None:
         """In a rehearsal: takes its copies now, not at the first write, so that the real run may start."""
@@ -274,15 +291,14 @@ class Execution:
             ctypes.memmove(int(region["spare"]), int(region["data"]), int(region["size"]))
             region["data"], region["spare"] = region["spare"], 0
 
-    def rehearsal_from_here(self) -> "Execution":
-        """Between two blocks. It starts with the next one, and counts its own blocks from 0."""
-        settings = replace(self.settings, rehearsal=True, first_block=self.blocks_done)
-        return Execution(
-            self.program, self.geometry, self._arguments.tobytes(), self.memory, *self._surroundings, settings
-        )
+    def rehearsal_from(self, block: int, regions: np.ndarray) -> "Execution":
+        """It counts its own blocks from 0."""
+        settings, arguments = replace(self.settings, rehearsal=True, first_block=block), self._arguments.tobytes()
+        return Execution(self.program, self.geometry, arguments, self.memory, *self._surroundings, settings, 0, regions)
 
     def drop_copies(self) -> None:
-        """After a rehearsal, so that they take no room during the real run."""
+        """Once no run needs them, so that they take no room."""
+        self.regions["spare"] = 0
         del self._spares
 
     def stop_after(self, blocks: int) -> None:

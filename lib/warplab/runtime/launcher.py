@@ -19,7 +19,7 @@ from warplab.findings.footprint import Footprint
 from warplab.findings.observer import Observer
 from warplab.findings.ordering.read_only import read_only_regions
 from warplab.findings.scene import Scene
-from warplab.gpu.addresses import FIRST_LARGE_REGION, region_of
+from warplab.gpu.addresses import FIRST_LARGE_REGION
 from warplab.gpu.devices import Device
 from warplab.gpu.execution import DEFAULT_BUDGET, Burst, Execution, Settings, late_values
 from warplab.gpu.host_calls import Child
@@ -111,11 +111,8 @@ def _moves_to_second_core(rehearsal: Execution, launch: Launch) -> bool:
     if warps < _MIN_WARPS_FOR_TWO_CORES or len(os.sched_getaffinity(0)) < 2:
         return False
     written = np.flatnonzero(~read_only_regions(rehearsal))
-    sizes = rehearsal.regions["size"]
-    given = sum(sizes[region] for region in set(map(region_of, launch.addresses)) if region < sizes.size)
-    if sizes[written].sum() > min(
-        warps * _COPIED_BYTES_PER_WARP, max(_ALWAYS_COPIED_BYTES, _MOST_COPIED_SHARE * given)
-    ):
+    room = max(_ALWAYS_COPIED_BYTES, _MOST_COPIED_SHARE * rehearsal.memory.bytes_behind(launch.addresses))
+    if rehearsal.regions["size"][written].sum() > min(warps * _COPIED_BYTES_PER_WARP, room):
         return False
     rehearsal.copy_regions(written)
     return True

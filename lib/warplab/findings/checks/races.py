@@ -53,7 +53,7 @@ class RaceObserver(Observer):
                 conflicts = conflicts[racing[alike]]
             if conflicts.size:
                 self._report(conflicts, events)
-        if pending:
+        if self._ordering.active:
             self._ordering.put_off(events[pending[::-1]])
         self._recall.after_burst()
 

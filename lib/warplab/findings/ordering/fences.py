@@ -9,16 +9,15 @@ import itertools
 import operator
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
-from warplab.gpu.core import layout, steps
+from warplab.findings.ordering.backlog import Backlog
+from warplab.gpu.core import layout
 from warplab.gpu.execution import Burst, Execution
 from warplab.gpu.loading.program import atomics_among
-
-_MOST_BYTES_PUT_OFF = 2**27
 
 
 class Access(NamedTuple):
@@ -45,6 +44,15 @@ class _Thread:
     released: int = 0  # what its atomics hand on
 
 
+class _Threads(dict[int, _Thread]):
+    """Of a block. One that is missing is as the last barrier of the whole block left them all."""
+
+    common = _Thread()
+
+    def __missing__(self, number: int) -> _Thread:
+        return self.setdefault(number, replace(self.common))
+
+
 def _members(mask: int) -> Iterable[int]:
     while mask:
         yield (mask & -mask).bit_length() - 1
@@ -60,13 +68,12 @@ class Ordering:
         ops, self._shared_regions = execution.ops, shared_regions
         self._flags, self._is_atomic = ops["flags"], atomics_among(ops)
         # `clocks` has the order that mbarriers give. Only with a fence can that reach further, by way of an atomic.
-        self._follows_phases = execution.is_pipelined and bool((ops["step"] == steps.fence.address).any())
+        self._follows_phases = execution.is_pipelined and execution.has_fences
         self._facts: dict[int, list[_Fact]] = defaultdict(list)
         self._fact_count = 0
-        self._slots: dict[int, tuple[int, dict[int, _Thread]]] = {}
+        self._slots: dict[int, tuple[int, _Threads]] = {}
         self._locations: dict[tuple[int, int, int], int] = {}
-        self._put_off: list[np.ndarray] = []
-        self._put_off_bytes = 0
+        self._backlog = Backlog(execution)
         self.active = self._follows_phases
 
     def relevant_positions(self, burst: Burst) -> np.ndarray:
@@ -78,11 +85,16 @@ class Ordering:
         meetings, fences = (kinds == layout.BARRIER) | (kinds == layout.MEETING), kinds == layout.FENCE
         strong = (kinds == layout.ACCESS) & self._is_atomic[burst.events["pc"]]
         phases = ((kinds == layout.ARRIVED) | (kinds == layout.PASSED)) & self._follows_phases
-        return np.flatnonzero(meetings | fences | strong | phases)
+        positions = np.flatnonzero(meetings | fences | strong | phases)
+        is_whole = ((kinds == layout.BARRIER) & (burst.events["other"] != 0))[positions]
+        slots, blocks = burst.events["slot"][positions], burst.events["block"][positions]
+        # A barrier of the whole block has nothing to pass on if it comes first, or straight after another.
+        is_idle = is_whole[1:] & (slots[1:] == slots[:-1]) & (is_whole[:-1] | (blocks[1:] != blocks[:-1]))
+        return np.delete(positions, 1 + np.flatnonzero(is_idle))
 
-    def _threads(self, slot: int, block: int) -> dict[int, _Thread]:
+    def _threads(self, slot: int, block: int) -> _Threads:
         if slot not in self._slots or self._slots[slot][0] != block:
-            self._slots[slot] = block, defaultdict(_Thread)
+            self._slots[slot] = block, _Threads()
             if len(self._slots) == 1 and not self._locations:  # no earlier fact can be known to anyone now
                 self._facts.clear()
                 self._fact_count = 0
@@ -101,20 +113,21 @@ class Ordering:
         return 1 << self._fact_count - 1
 
     def put_off(self, events: np.ndarray) -> None:
-        """Order matters only once two accesses conflict. In a kernel of atomics alone, they never do."""
-        self._put_off.append(events)
-        self._put_off_bytes += events.nbytes
-        if self._put_off_bytes > _MOST_BYTES_PUT_OFF:
+        """After each burst, with those of its events that have not been applied."""
+        self._backlog.add(events)
+        if self._backlog.is_full:
             self._catch_up()
 
     def _catch_up(self) -> None:
-        bursts, self._put_off, self._put_off_bytes = self._put_off, [], 0
-        for event in itertools.chain.from_iterable(bursts):
-            self.apply(event)
+        if self._backlog:
+            for event in itertools.chain.from_iterable(self._backlog.take(self.relevant_positions)):
+                self._apply(event)
 
     def apply(self, event: np.void) -> None:
-        if self._put_off:
-            self._catch_up()
+        self._catch_up()
+        self._apply(event)
+
+    def _apply(self, event: np.void) -> None:
         threads, kind = self._threads(int(event["slot"]), int(event["block"])), event["kind"]
         mask = int(event["lanes"]) << 32 * int(event["warp"])
         if kind == layout.ACCESS:
@@ -146,8 +159,9 @@ class Ordering:
         for thread in party if event["kind"] == layout.PASSED else ():
             thread.known |= carried
 
-    def _meet(self, event: np.void, mask: int, threads: dict[int, _Thread]) -> None:
+    def _meet(self, event: np.void, mask: int, threads: _Threads) -> None:
         present = [thread for number, thread in threads.items() if mask >> number & 1]
+        present += [threads.common] * (len(present) < mask.bit_count())
         known, seen, released = (
             _union({id(value): value for thread in present if (value := getattr(thread, name))}.values())
             for name in ("known", "seen", "released")
@@ -156,11 +170,14 @@ class Ordering:
             known, seen = known | seen, 0
         if not event["other"]:
             known |= self._new_fact(event, mask, block_scope=False)
-        if known or seen or released:
+        if event["kind"] == layout.BARRIER and event["other"]:
+            threads.clear()
+            threads.common = _Thread(known, seen, released)
+        elif known or seen or released:
             for number in _members(mask):
                 threads[number] = _Thread(known, seen, released)
 
-    def _exchange(self, event: np.void, threads: dict[int, _Thread]) -> None:
+    def _exchange(self, event: np.void, threads: _Threads) -> None:
         flags, region, first = int(self._flags[event["pc"]]), int(event["region"]), 32 * int(event["warp"])
         owner = int(event["block"] + event["other"]) if region in self._shared_regions else -1
         offsets, writers = (
@@ -172,14 +189,15 @@ class Ordering:
             carried = self._locations.get(location, 0)
             if carried and flags & layout.READS:
                 threads[first + lane].seen |= carried
-            publishes = flags & layout.WRITES and writers >> lane & 1 and first + lane in threads
-            if publishes and (released := threads[first + lane].released):
+            publishes = flags & layout.WRITES and writers >> lane & 1
+            if publishes and (released := threads.get(first + lane, threads.common).released):
                 self._locations[location] = carried | released
 
     def orders(self, earlier: Access, later: Access, slot: int) -> bool:
         self._catch_up()
-        thread = self._threads(slot, later.block).get(later.thread)
-        for fact in reversed(self._facts.get(earlier.block, ())) if thread and thread.known else ():
+        threads = self._threads(slot, later.block)
+        known = threads.get(later.thread, threads.common).known
+        for fact in reversed(self._facts.get(earlier.block, ())) if known else ():
             if fact.clock <= earlier.clock:
                 break
             covers = (
@@ -188,6 +206,6 @@ class Ordering:
                 or (earlier.thread // 32 == fact.warp and earlier.clock < fact.sync_clock)
             )
             reaches = earlier.block == later.block or not fact.block_scope
-            if covers and reaches and thread and thread.known >> fact.number & 1:
+            if covers and reaches and known >> fact.number & 1:
                 return True
         return False

@@ -1,7 +1,7 @@
-"""Finds out whose access left a trace, by running blocks a second time, on copies.
+"""Finds out whose access left a trace, by a second run.
 
-Shadows start to forget between two blocks. The arrays that the launch can write are copied there, and the stamps so far
-are put aside. The second run starts from those, follows only the cells in question, and ends with their last race.
+Shadows start to forget between two blocks. The stamps so far are put aside there. The second run starts from those,
+follows only the cells in question, and ends with their last race.
 """
 
 from collections.abc import Iterator
@@ -11,8 +11,8 @@ import numpy as np
 
 from warplab.debugging import note
 from warplab.findings.ordering.fences import Access
-from warplab.findings.ordering.read_only import read_only_regions
 from warplab.findings.ordering.scanner import Scanner
+from warplab.findings.ordering.second_run import SecondRun, seek_gap
 from warplab.findings.ordering.shadow_keeper import Stamps
 from warplab.findings.ordering.traces import STAND_INS
 from warplab.gpu.core.layout import ACCESS
@@ -45,22 +45,16 @@ def _accesses_to(events: np.ndarray, widths: np.ndarray, offsets: np.ndarray) ->
 class Recall:
     def __init__(self, execution: Execution, scanner: Scanner) -> None:
         self._execution, self._scanner = execution, scanner
-        self._rest: Execution | None = None
+        self._again: SecondRun | None = None
         self._pasts: dict[int, tuple[int, Stamps]] = {}  # by region, each with the block that came next
         self._answers: dict[_Race, Access | None] = {}
 
     def after_burst(self) -> None:
         execution, keeper = self._execution, self._scanner.keeper
-        if not keeper.waiting:
-            return
-        if not (execution.is_between_blocks and STAND_INS <= execution.blocks_done < execution.geometry.blocks):
-            execution.pause_before = max(execution.blocks_done + 1, STAND_INS)
-            return
-        for region in sorted(keeper.waiting):
-            self._pasts[region] = execution.blocks_done, keeper.start_forgetting(region)
-        if not self._rest:
-            self._rest = execution.rehearsal_from_here()
-            self._rest.copy_regions(np.flatnonzero(~read_only_regions(self._rest)))
+        if keeper.waiting and seek_gap(execution, STAND_INS):
+            for region in sorted(keeper.waiting):
+                self._pasts[region] = execution.blocks_done, keeper.start_forgetting(region)
+            self._again = self._again or SecondRun(execution)
 
     def ask(self, region: int, offset: int, earlier: Access, later: Access) -> None:
         """To be called when the race is found."""
@@ -73,26 +67,23 @@ class Recall:
 
     def look_again(self) -> Iterator[int]:
         """Yields how many blocks are left."""
-        rest, self._rest = self._rest, None
-        if not rest or not self._answers:
+        if not self._again or not self._answers:
             return
-        blocks = max(race.later.block for race in self._answers) + 1 - rest.settings.first_block
-        note("recalled", f"the earlier threads of {len(self._answers)} races, from {blocks:,} blocks")
-        rest.stop_after(blocks)
-        rest.spare_shared_reads(may_race=False)
+        end = max(race.later.block for race in self._answers) + 1
+        note("recalled", f"the earlier threads of {len(self._answers)} races, from blocks before {end:,}")
         offsets = {
             region: np.unique([race.offset for race in self._answers if race.region == region])
             for region in {race.region for race in self._answers}
         }
         for region, wanted in offsets.items():
             self._scanner.keeper.go_back(region, self._pasts[region][1], wanted)
-        for burst in rest.run():
+        for burst in self._again.bursts(end):
             for region, wanted in offsets.items():
                 events = burst.events
                 chosen = (events["kind"] == ACCESS) & (events["region"] == region)
                 chosen &= events["block"] >= self._pasts[region][0]
-                self._match(region, _accesses_to(events[chosen], rest.ops["width"], wanted))
-            yield blocks - rest.blocks_done
+                self._match(region, _accesses_to(events[chosen], self._execution.ops["width"], wanted))
+            yield self._again.blocks_left
 
     def _match(self, region: int, events: np.ndarray) -> None:
         for conflicts in self._scanner.conflicts(events, address_of(events)):

@@ -7,7 +7,7 @@ import numpy as np
 from warplab.findings.ordering import forms, shadows, traces
 from warplab.findings.ordering.codes import close_cell, open_cell
 from warplab.findings.ordering.forms import Parts, slots_for, start_afresh
-from warplab.findings.ordering.read_only import read_only_regions
+from warplab.findings.ordering.second_run import can_run_again, copied_bytes
 from warplab.findings.ordering.shadows import (
     CODED,
     GROUP,
@@ -19,12 +19,11 @@ from warplab.findings.ordering.shadows import (
     planes_in_use,
     shadow_at,
 )
-from warplab.gpu.core import steps
 from warplab.gpu.core.layout import READS, WRITES
 from warplab.gpu.core.native import address_of, entry, give_back, helper, longs_at
 from warplab.gpu.execution import Execution
 
-TRACED_SHARE = 1.5  # what traces and their copies take, against the arrays that the launch can write
+TRACED_SHARE = 1.5  # what traces and their copies take, against the arrays that the launch writes
 _CELLS_PER_WAITING = 16  # to each that may be listed before any can be forgotten, beside those of one burst
 _CELLS_PER_BURST = 2**17
 _LISTED_BYTES = 42  # for each cell of one block: in the pool, and among the stamps that are put aside
@@ -81,13 +80,11 @@ def _give_back_first(parts: Parts, shadow: np.void, groups: int) -> None:
 
 def _suits_traces(shadow: np.void, execution: Execution) -> bool:
     """Whether they can be had, and are smaller than codes, even with the copies that `recall` needs."""
-    ops, program = execution.ops, execution.program
-    is_simple = execution.is_alone and not program.uses_heap and not (ops["step"] == steps.fence.address).any()
-    if not is_simple or np.count_nonzero(ops["flags"] & (READS | WRITES)) > traces.MOST_OPS:
+    has_few_ops = np.count_nonzero(execution.ops["flags"] & (READS | WRITES)) <= traces.MOST_OPS
+    if execution.has_fences or not can_run_again(execution) or not has_few_ops:
         return False
-    writable = execution.regions["size"][~read_only_regions(execution)].sum()
     listed = _LISTED_BYTES * GROUP * shadow["groups"] / execution.geometry.blocks
-    return TRACED_SHARE * writable + listed < forms.bytes_if_coded(shadow, execution)
+    return TRACED_SHARE * copied_bytes(execution) + listed < forms.bytes_if_coded(shadow, execution)
 
 
 class ShadowKeeper:

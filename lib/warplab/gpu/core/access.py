@@ -52,11 +52,11 @@ def tag_of(machine: Machine, op: Op, region: Region, target: int) -> int:
 
 
 @helper
-def keep_original(region: Region) -> None:
-    """In a rehearsal, before a write."""
+def keep_original(machine: Machine, region: Region) -> None:
+    """Before a write."""
     if region.spare:
         copy_bytes(region.spare, region.data, region.size)
-        region.data, region.spare = region.spare, 0
+        region.data, region.spare = region.spare if machine.is_rehearsal else region.data, 0
 
 
 @helper
@@ -102,7 +102,7 @@ def access(machine: Machine, block: Block, warp: Warp, op: Op, remaining: int) -
             map_ = data + 32 * machine.stack_bytes if machine.tracks_stack else 0
             spread_words(address(event), machine.stack_bytes)
         elif op.flags & WRITES:
-            keep_original(region)
+            keep_original(machine, region)
             data = region.data
         result = call(op.handler, warp.registers, operands, lanes, data, address(event), map_, region.space)
         event.lanes, event.changed = lanes, result

@@ -157,7 +157,7 @@ def _move(
     own = region_index(machine, _operand(warp, op, BUFFER, lane))
     count = stray = origin = 0
     if op.action == TO_GLOBAL:
-        keep_original(region)
+        keep_original(machine, region)
         region.is_written = 1
     for row in range(size // row_bytes):
         rest, row_start, end = row, tensor.start - region.start, tensor.lengths[0] * element

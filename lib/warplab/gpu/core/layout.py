@@ -222,6 +222,7 @@ class Machine(Record):
     tracks_unset: int
     tracks_stack: int
     watched: int
+    is_rehearsal: int
     events: int
     event_count: int
     event_limit: int
