@@ -28,6 +28,7 @@ __global__ void k(int *x, int *sums, unsigned *done, int *out) {
         is_last = atomicAdd(done, 1) == gridDim.x - 1;
     }
     __syncthreads();
+    __syncwarp();
     __syncthreads();
     if (is_last) for (int i = t; i < gridDim.x; i += blockDim.x) atomicAdd(out, sums[i]);
 }"""
