@@ -90,15 +90,33 @@ def scattered_atomics(x: Any) -> None:
     cuda.atomic.add(x, (col, row), 1)
 
 
+@cuda.jit
+def counts_with_fences(x: Any) -> None:
+    """As Triton compiles a histogram."""
+    col, row = cuda.grid(2)
+    cuda.threadfence()
+    cuda.atomic.add(x, (0, _place_of(row, col, 256)[0]), 1)
+
+
+@cuda.jit
+def scatter_with_a_fence(out: Any) -> None:
+    col, row = cuda.grid(2)
+    out[_place_of(row, col, out.shape[0])] = (row ^ col) & 127
+    if row == col:
+        cuda.threadfence()
+
+
 _REGULAR = draw, stencil, transpose, stencil_in_place
-_SCATTERED = shuffle, scatter, scatter_in_a_loop, racing_scatter, scattered_update, scattered_sums, scattered_atomics
-PATTERNS = {kernel.__name__: kernel for kernel in (*_REGULAR, *_SCATTERED)}
+_SCATTERED = shuffle, scatter, scatter_in_a_loop, racing_scatter, scattered_update, scattered_sums, scatter_with_a_fence
+_ATOMIC = scattered_atomics, counts_with_fences
+PATTERNS = {kernel.__name__: kernel for kernel in (*_REGULAR, *_SCATTERED, *_ATOMIC)}
+PATTERNS["scatter_by_few_blocks"] = scatter_in_a_loop
+_LOOPS = {"scatter_in_a_loop": (160, 256), "scatter_by_few_blocks": (40, 1024)}  # each fills a T4
 
 
 def dtypes_of(name: str) -> tuple[str, ...]:
-    return ("float32",) if PATTERNS[name] is scattered_atomics else ("float32", "uint8")  # CUDA has no atomic on a byte
+    return ("float32",) if PATTERNS[name] in _ATOMIC else ("float32", "uint8")  # CUDA has no atomic on a byte
 
 
 def geometry_of(name: str, side: int) -> tuple[Any, Any]:
-    """A loop's grid is the one that fills a T4."""
-    return (160, 256) if PATTERNS[name] is scatter_in_a_loop else ((side // 32, side // 8), (32, 8))
+    return _LOOPS.get(name, ((side // 32, side // 8), (32, 8)))

@@ -1,12 +1,9 @@
-"""Start-up, a timing loop, growth with ten times the work, and how soon a launch can be stopped.
+"""Start-up, a timing loop, and how soon a launch can be stopped.
 
 Each figure is taken in a process of its own. Usage: .venv/bin/python benchmarks/costs.py
 """
 
-import ctypes
-import gc
 import os
-import re
 import signal
 import statistics
 import subprocess
@@ -14,10 +11,8 @@ import sys
 import tempfile
 import threading
 import time
-from pathlib import Path
 from typing import Any
 
-_SIDES = 2048, 6496  # of 4 and 42 million elements
 _COMPILE_ONLY = (
     "from numba import cuda, float32\ndef double(x): x[cuda.grid(1)] *= 2\n"
     "cuda.compile_ptx(double, (float32[::1],), cc=(7, 5))"
@@ -75,35 +70,6 @@ def timing_loop() -> None:
         for _ in range(launches):
             workload.kernel[case.grid, case.block](*arrays)
         print(time.perf_counter() - wall, time.process_time() - cpu, end=" ")
-
-
-def _peak_bytes() -> int:
-    return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
-
-
-def growth(name: str, side: str, dtype: str, checks: str) -> None:
-    import numpy as np
-    from numba import cuda
-
-    import warplab
-    from access_patterns import PATTERNS, geometry_of
-    from warplab.runtime.errors import KernelError
-
-    warplab.use("t4", checks=checks == "on")
-    names = PATTERNS[name].py_func.__annotations__
-    makers = {"x": lambda shape, dtype: cuda.to_device(np.ones(shape, dtype)), "out": cuda.device_array}
-    for size in (_SIDES[0] - 32, int(side)):  # the first compiles, hot code too
-        arrays = [make((size, size), dtype) for key, make in makers.items() if key in names]
-        gc.collect()
-        ctypes.CDLL(None).malloc_trim(0)  # or what the first has freed would hide what the second takes
-        Path("/proc/self/clear_refs").write_text("5")  # forgets the peak so far
-        start, before = time.perf_counter(), _peak_bytes()
-        try:
-            PATTERNS[name][geometry_of(name, size)](*arrays)
-        except KernelError:
-            if not name.startswith("racing"):
-                raise
-    print(time.perf_counter() - start, _peak_bytes() - before, before, sum(array.nbytes for array in arrays))
 
 
 def interrupt() -> None:
@@ -166,21 +132,6 @@ def main() -> None:
     print(f"1,000 equal launches of a tiled GEMM, against one: {walls / wall:.1f}x, and {cpus / cpu:.1f}x the CPU time")
     print(f"From an interrupt to the end of the launch: {1000 * _measure('interrupt')[0]:.0f} ms")
     print(f"An endless loop in one warp is stopped after: {_measure('runaway')[0]:.1f} s")
-    memory()
-
-
-def memory(*names: str) -> None:
-    from access_patterns import PATTERNS, dtypes_of
-
-    for name, dtype in [(chosen, kind) for chosen in names or PATTERNS for kind in dtypes_of(chosen)]:
-        sizes = [[_measure("growth", name, side, dtype, checks) for checks in ("on", "off")] for side in _SIDES]
-        added = " and ".join(f"{(peak - plain) / arrays:.1f}x" for (_, peak, _, arrays), (_, plain, _, _) in sizes)
-        slower, loaded = sizes[1][0][0] / sizes[0][0][0], (sizes[0][0][2] - sizes[0][1][2]) / 1e6
-        print(
-            f"{name}, {dtype}: checks add {added} the arrays, after {loaded:.0f} MB for their code; "
-            f"ten times the work takes {slower:.1f}x the time",
-            flush=True,
-        )
 
 
 if __name__ == "__main__":
