@@ -24,7 +24,7 @@ from warplab.gpu.core import (
     warps,
 )
 from warplab.gpu.core.access import SINK_BYTES
-from warplab.gpu.core.native import address_of, aligned, copy_of
+from warplab.gpu.core.native import address_of, aligned, copy_of, sparse_zeros
 from warplab.gpu.core.records import address_of_record
 from warplab.gpu.devices import Device
 from warplab.gpu.fusing.tiers import tiers_of
@@ -282,7 +282,7 @@ class Execution:
     def make_spares(self) -> None:
         """From now on an array is copied before its first write. A rehearsal uses the copy; a real run keeps it."""
         sizes = self.regions["size"] * (self.regions["space"] == addresses.GLOBAL)
-        self._spares = np.empty(sizes.sum(), np.uint8)  # only the pages that are used become real
+        self._spares = sparse_zeros(int(sizes.sum()), np.uint8)
         self.regions["spare"] = np.where(sizes, address_of(self._spares) + sizes.cumsum() - sizes, 0)
 
     def copy_regions(self, indices: np.ndarray) -> None:
