@@ -23,8 +23,8 @@ from warplab.exercises.course.ladders import families, timed_arrays, timed_exerc
 from warplab.exercises.plans.plan import Allocate
 from warplab.exercises.plans.references import run_reference
 from warplab.exercises.plans.replay import Replay
+from warplab.forecast import quietly
 from warplab.runtime.errors import KernelError
-from warplab.runtime.forecast import quietly
 from warplab.runtime.launcher import Allowance
 
 _SIDES = {1: 2048, 10: 6496}  # of 4 and 42 million elements

@@ -15,11 +15,11 @@ from typer.testing import CliRunner
 
 import warplab
 from support import NAIVE, RACY, ROOT, warplab_command
+from warplab import forecast
 from warplab.cli import app, main
 from warplab.exercises.catalog import EXERCISES
 from warplab.exercises.course.workspace import fill_workspace
 from warplab.gpu.core.native import ENTRIES, cache_directory
-from warplab.runtime import forecast
 from warplab_grader.script import judge_script
 
 PROGRAM = """import sys
@@ -158,6 +158,8 @@ def test_doctor_before_and_after_the_cache_is_damaged(tmp_path, monkeypatch):
     for path, copy in copies.items():
         copy.parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(path, copy)
+    for built in cache.parent.glob("torch-*"):  # where torch is installed, building its part anew would show progress
+        (tmp_path / "warplab" / built.name).symlink_to(built)
     code = sorted((copy for copy in copies.values() if copy.suffix == ".nbc"), key=lambda copy: copy.stat().st_size)
     damaged = [*code[:2], code[2].with_suffix("").with_suffix(".nbi")]
     for path in damaged:

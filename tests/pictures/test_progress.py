@@ -9,8 +9,8 @@ import IPython.display
 import pytest
 
 import warplab
-from warplab.runtime import forecast
-from warplab.runtime.forecast import Forecast, working
+from warplab import forecast
+from warplab.forecast import Forecast, working
 
 
 @pytest.fixture

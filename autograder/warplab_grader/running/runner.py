@@ -27,9 +27,9 @@ from warplab.exercises.plans.answers import record_answer
 from warplab.exercises.plans.recording import StandIn, describe_failure, recording
 from warplab.exercises.plans.values import unpack
 from warplab.exercises.spec.exercise import ChoiceExercise, Exercise, FunctionExercise, KernelExercise, NumberExercise
+from warplab.forecast import quietly
 from warplab.frontends.selection import use_virtual_gpus
 from warplab.gpu.devices import DEVICES
-from warplab.runtime.forecast import quietly
 from warplab_grader.running import stand_ins
 from warplab_grader.running.protocol import (
     MAX_OUTPUTS,

@@ -24,7 +24,7 @@ def check(
     if file.suffix == ".ipynb":
         wrong_call("check takes a Python file. In a notebook, call warplab.check; for a class, use warplab grade.")
 
-    from warplab.runtime.forecast import working
+    from warplab.forecast import working
     from warplab.views.verdicts import as_text
     from warplab_grader.sandbox.process import why_unavailable
     from warplab_grader.script import judge_script

@@ -106,8 +106,8 @@ def _virtual_gpu() -> str:
     from warplab.exercises.judging.judge import judge
     from warplab.exercises.plans.recording import record_cases
     from warplab.exercises.spec.exercise import KernelExercise
+    from warplab.forecast import quietly
     from warplab.kernels.elementwise import to_fahrenheit
-    from warplab.runtime.forecast import quietly
 
     exercise = EXERCISES["to_fahrenheit"]
     assert isinstance(exercise, KernelExercise)

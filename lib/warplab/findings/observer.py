@@ -47,10 +47,6 @@ class Observer:
     def observe(self, burst: Burst) -> None:
         raise NotImplementedError
 
-    def look_again(self) -> Iterable[int]:
-        """After the launch, runs any blocks that a finding needs once more. It yields how many are left, at times."""
-        return ()
-
     def identity(self, finding: Finding) -> Hashable:
         """Findings that are equal in this are one mistake."""
         return finding.kind, finding.remedy, frozenset((step.line, step.source) for step in finding.steps)

@@ -180,7 +180,7 @@ class Execution:
             address_of(self._workspace),
             addresses.GLOBAL,
         )
-        if self.settings.rehearsal or not self.settings.tracks_unset:
+        if not self.settings.tracks_unset:
             regions["map"] = 0
         return regions
 
@@ -192,7 +192,6 @@ class Execution:
 
     def _start_machine(self) -> None:
         program, geometry, settings = self.program, self.geometry, self.settings
-        tracks_unset = settings.tracks_unset
         slot_bytes = geometry.warps * (self.initial_registers.size + 32 * program.stack_bytes) + self.shared_bytes
         room, together = min(settings.resident_blocks, _MAX_RESIDENT_BYTES // slot_bytes), geometry.cluster_blocks
         self.slot_limit = max(1, min(room, geometry.blocks) // together) * together
@@ -201,8 +200,8 @@ class Execution:
         fields = {
             "run_warp": warps.run_warp.address,
             "settle_barriers": barriers.settle_barriers.address if program.has_barriers else 0,
-            "follow_guard": unset.follow_guard.address if tracks_unset else 0,
-            "follow_bits": set_bits.follow_bits.address if tracks_unset else 0,
+            "follow_guard": unset.follow_guard.address if settings.tracks_unset else 0,
+            "follow_bits": set_bits.follow_bits.address if settings.tracks_unset else 0,
             "pass_turn": clusters.pass_turn.address if is_pipelined else 0,
             "scratch": address_of(self._scratch),
             "ops": address_of(self.ops),
@@ -228,8 +227,8 @@ class Execution:
             "shared_bytes": round_up(self.shared_bytes + program.reserved_bytes, 16),
             "stack_bytes": program.stack_bytes,
             "has_calls": program.has_calls,
-            "tracks_unset": tracks_unset,
-            "tracks_stack": tracks_unset and not program.recursive,
+            "tracks_unset": settings.tracks_unset,
+            "tracks_stack": settings.tracks_unset and not program.recursive,
             "watched": settings.is_watched,
             "is_rehearsal": settings.rehearsal,
             "events": address_of(self._events),

@@ -19,6 +19,7 @@ from warplab.findings.footprint import Footprint
 from warplab.findings.observer import Observer
 from warplab.findings.ordering.read_only import read_only_regions
 from warplab.findings.scene import Scene
+from warplab.forecast import Forecast, working
 from warplab.gpu.addresses import FIRST_LARGE_REGION
 from warplab.gpu.devices import Device
 from warplab.gpu.execution import DEFAULT_BUDGET, Burst, Execution, Settings, late_values
@@ -34,7 +35,6 @@ from warplab.perf.tally import Tally, tally_of
 from warplab.perf.traffic import TrafficCounter
 from warplab.ptx_reader.names import demangle, plain_name
 from warplab.runtime.errors import Explained
-from warplab.runtime.forecast import Forecast, working
 from warplab.runtime.limits import LaunchError, admit, in_its_clusters, resources_of
 from warplab.runtime.report import LaunchReport
 from warplab.runtime.sampling import ESTIMATE_WORK, sample
@@ -151,11 +151,6 @@ class Launcher:
                     "Try: let each thread do only its own share. No thread should loop over the whole output, "
                     "and the grid should have no more blocks than it takes to cover it."
                 )
-        blocks = execution.geometry.blocks
-        forecast = Forecast(f"Tracing a mistake in {scene.code.name}", blocks)
-        for observer in observers:
-            for blocks_left in observer.look_again():
-                forecast.update(blocks - blocks_left, 0)
         return [finding for observer in observers for finding in observer.findings()]
 
     def _needs_rehearsal(self, settings: Settings) -> bool:

@@ -10,9 +10,9 @@ from warplab.exercises.course.progress import Mark
 from warplab.exercises.judging.judge import Hardware, judge
 from warplab.exercises.judging.verdict import Verdict
 from warplab.exercises.plans.answers import record_answer
+from warplab.forecast import working
 from warplab.notebook.failed_cells import Stale, stale_among
 from warplab.runtime.errors import Explained
-from warplab.runtime.forecast import working
 from warplab.runtime.user_code import calling_step
 from warplab.views.grading_mode import is_grading
 from warplab.views.progress import remember

@@ -5,10 +5,10 @@ from typing import Any
 
 from warplab.driver.current import attached_driver, current_device
 from warplab.findings.finding import digest
+from warplab.forecast import working
 from warplab.frontends.programs import Program
 from warplab.frontends.torch import session as torch_session
 from warplab.gpu.devices import Device, device_named
-from warplab.runtime.forecast import working
 from warplab.views.pictures import lanes, pipeline, request, source, stages, timeline, touches
 from warplab.views.pictures.picture import Picture
 from warplab.views.pictures.subject import BlockIndex, LaunchIndex, Preference, Subject

@@ -57,8 +57,9 @@ class RaceObserver(Observer):
             self._ordering.put_off(events[pending[::-1]])
         self._recall.after_burst()
 
-    def look_again(self) -> Iterable[int]:
-        return self._recall.look_again()
+    def findings(self) -> Iterable[Finding]:
+        self._recall.look_again()
+        return super().findings()
 
     def _alike(self, conflicts: np.ndarray, relevant: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Between two events that order, the same two threads and clocks get one answer, whatever the op or element.

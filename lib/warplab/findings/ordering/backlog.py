@@ -9,7 +9,7 @@ from warplab.findings.ordering.second_run import SecondRun, can_run_again, copie
 from warplab.gpu.execution import Burst, Execution
 
 LEAST_BYTES = 2**20  # of events, before copies for a second run take their place
-COPIED_SHARE = 1 / 4  # and against the size of those
+COPIED_SHARE = 1 / 4  # the same, against the size of those copies
 _MOST_BYTES = 2**27
 
 

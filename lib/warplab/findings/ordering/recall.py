@@ -4,7 +4,6 @@ Shadows start to forget between two blocks. The stamps so far are put aside ther
 follows only the cells in question, and ends with their last race.
 """
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -65,8 +64,8 @@ class Recall:
         """The true earlier access. None if the second run went another way, as it may if it uses an unset register."""
         return self._answers.get(_race_of(region, offset, earlier, later), earlier)
 
-    def look_again(self) -> Iterator[int]:
-        """Yields how many blocks are left."""
+    def look_again(self) -> None:
+        """After the launch."""
         if not self._again or not self._answers:
             return
         end = max(race.later.block for race in self._answers) + 1
@@ -83,7 +82,6 @@ class Recall:
                 chosen = (events["kind"] == ACCESS) & (events["region"] == region)
                 chosen &= events["block"] >= self._pasts[region][0]
                 self._match(region, _accesses_to(events[chosen], self._execution.ops["width"], wanted))
-            yield self._again.blocks_left
 
     def _match(self, region: int, events: np.ndarray) -> None:
         for conflicts in self._scanner.conflicts(events, address_of(events)):

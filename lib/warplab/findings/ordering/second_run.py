@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from warplab.forecast import Forecast
 from warplab.gpu.core.native import copy_of
 from warplab.gpu.execution import Burst, Execution
 
@@ -29,7 +30,7 @@ class SecondRun:
     """Made in a gap between blocks. From then on, the launch copies each array before it first writes to it."""
 
     def __init__(self, execution: Execution) -> None:
-        self._execution, self.first_block, self.blocks_left = execution, execution.blocks_done, 0
+        self._execution, self.first_block = execution, execution.blocks_done
         execution.make_spares()
         self._spares = execution.regions["spare"].copy()
 
@@ -41,7 +42,8 @@ class SecondRun:
         again = self._execution.rehearsal_from(self.first_block, regions)
         again.stop_after(blocks)
         again.spare_shared_reads(may_race=False)
-        for burst in again.run() if blocks > 0 else ():
-            self.blocks_left = blocks - again.blocks_done
+        forecast = Forecast("Checking for races", blocks)
+        for burst in again.run() if blocks else ():
             yield burst
+            forecast.update(again.blocks_done, 0)
         self._execution.drop_copies()

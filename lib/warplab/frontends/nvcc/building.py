@@ -9,10 +9,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from warplab.findings.finding import CELL_FILE
+from warplab.forecast import working
 from warplab.frontends.nvcc.command import nvcc_command
 from warplab.gpu.devices import architecture
 from warplab.runtime.errors import CompileError
-from warplab.runtime.forecast import working
 
 _USUAL_FLAGS = "--extended-lambda", "--expt-relaxed-constexpr"  # which a file often needs, and cannot state
 _FLAG_FOR_HEADER = {

@@ -10,9 +10,9 @@ import sysconfig
 from pathlib import Path
 from typing import Any
 
+from warplab.forecast import working
 from warplab.installing import InstallError, is_made, made_once
 from warplab.platforms import cache_folder
-from warplab.runtime.forecast import working
 
 HOME_VARIABLE = "WARPLAB_TORCH_BRIDGE"  # for a process that cannot see the cache, or write to it
 _BRIDGE, _PHILOX = (Path(__file__).with_name(name) for name in ("bridge.cpp", "philox.cpp"))

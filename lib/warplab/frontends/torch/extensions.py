@@ -12,6 +12,7 @@ from typing import Any
 import torch
 from torch.utils import cpp_extension
 
+from warplab.forecast import working
 from warplab.frontends.cudart.embedded import EmbeddedRuntime
 from warplab.frontends.nvcc.toolkit import toolkit
 from warplab.frontends.nvcc.wheels import EMBEDDED
@@ -20,7 +21,6 @@ from warplab.frontends.torch import building
 from warplab.frontends.torch.host import host
 from warplab.gpu.addresses import HOST_ADDRESSES, LARGE_SHIFT
 from warplab.installing import made_once
-from warplab.runtime.forecast import working
 
 _HEADER = Path(__file__).with_name("warplab_torch.h")
 _REPLACED = [f"c10/cuda/CUDA{name}.h" for name in ("Exception", "Functions", "Guard", "Stream")]

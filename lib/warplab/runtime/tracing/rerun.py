@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from warplab.findings.scene import Scene
+from warplab.forecast import Forecast
 from warplab.gpu.core import layout
 from warplab.gpu.execution import Burst, Settings
 from warplab.gpu.launch import Launch
@@ -12,7 +13,6 @@ from warplab.gpu.loading.program import atomics_among, load_program
 from warplab.gpu.memory import Memory
 from warplab.gpu.variables import Variables
 from warplab.perf.analysis import Analysis
-from warplab.runtime.forecast import Forecast
 from warplab.runtime.launcher import start_scene, with_clusters
 
 MAX_WORK = 2**24  # warp instructions: a few seconds' worth
