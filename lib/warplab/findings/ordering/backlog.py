@@ -42,8 +42,8 @@ class Backlog:
             self._recent, self._bytes, self._first_recent_block = [], 0, block
         self._recent.append(events)
         self._bytes += events.nbytes
-        is_long = self._may_skip and self._bytes > LEAST_BYTES and self._bytes > COPIED_SHARE * copied_bytes(execution)
-        if is_long and execution.has_fences and not self._again and seek_gap(execution):
+        may_start = self._may_skip and execution.has_fences and not self._again and self._bytes > LEAST_BYTES
+        if may_start and self._bytes > COPIED_SHARE * copied_bytes(execution) and seek_gap(execution):
             self._older, self._recent, self._bytes = self._recent, [events[:0]], 0
             self._again, self._first_recent_block = SecondRun(execution), block
 

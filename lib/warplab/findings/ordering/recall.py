@@ -34,7 +34,7 @@ def _race_of(region: int, offset: int, earlier: Access, later: Access) -> _Race:
 
 
 def _accesses_to(events: np.ndarray, widths: np.ndarray, offsets: np.ndarray) -> np.ndarray:
-    """Copies of the events, with just the lanes that cover one of these sorted offsets."""
+    """Clears each lane that covers none of these sorted offsets, and returns the events that still have one."""
     starts = events["offsets"]
     covers = np.searchsorted(offsets, starts) < np.searchsorted(offsets, starts + widths[events["pc"], None])
     events["lanes"] &= np.packbits(covers, axis=1, bitorder="little").view("<u4")[:, 0]

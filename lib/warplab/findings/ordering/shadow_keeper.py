@@ -124,8 +124,8 @@ class ShadowKeeper:
             self.waiting.discard(index)
             self._remake(index, shift, CODED)
         else:
-            block = int(shadow["last_block"]) if index in self._forgetting else 0
-            traces.forget_before(address_of(self.shadows[index:]), block)
+            if index in self._forgetting:
+                traces.forget_before(address_of(self.shadows[index:]), int(shadow["last_block"]))
             self._set_limit(index, int(shadow["limit"]))
 
     def start_forgetting(self, index: int) -> Stamps:
@@ -151,8 +151,8 @@ class ShadowKeeper:
         parts["listed"][: offsets.size] = offsets >> shadow["shift"]
         for plane, (cells, stamps) in zip(parts["pool"].reshape(PLANES, -1), past.planes, strict=True):
             plane[: offsets.size] = [stamps[cells == offset >> past.shift].sum() for offset in offsets.tolist()]
-        shadow["pooled"], shadow["slot_count"] = offsets.size, 0
-        self._set_limit(index, forms.LEAST_LIMIT)
+        shadow["pooled"] = offsets.size
+        traces.forget_before(address_of(self.shadows[index:]), 0)  # which only makes their hash table
 
     def _set_limit(self, index: int, least: int) -> None:
         """Of the cells that may be listed. Their hash table is made afresh if its size changes."""

@@ -7,7 +7,7 @@ spelt out   Each cell has stamps of its own, at a place in the pool.
 packed      Its least stamp, and the number of a shape: the others' distances from that. A regular kernel makes few
             shapes, however it scatters its accesses. Groups are packed when the pool reaches its limit.
 
-If that leaves the pool over half full, the whole shadow takes another form: that of `codes`, or of `traces`.
+If that leaves too many in the pool, the whole shadow takes another form: that of `codes`, or of `traces`.
 """
 
 from warplab.gpu.core.native import (
