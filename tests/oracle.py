@@ -10,23 +10,40 @@ from unittest import mock
 import numpy as np
 
 from warplab.driver.virtual.machine import VirtualMachine
-from warplab.findings.ordering import backlog, forms, shadow_keeper
-from warplab.findings.ordering.traces import STAND_INS
+from warplab.findings.ordering import backlog, doubts, search, shadow_keeper
 from warplab.gpu.fusing import tiers
 from warplab.gpu.loading.program import load_program
 
-_run = VirtualMachine.run
+_run, _races_in = VirtualMachine.run, search.Search.races_in
+
+
+def _digest(burst):
+    """An event's other fields may hold what was there before."""
+    return burst.number, [hash(burst.events[name].tobytes()) for name in ("kind", "pc", "block", "warp", "lanes")]
+
+
+def races_in_with_replays(self, burst):
+    """After bursts 2, 8, 32 and so on, the launch goes back to its first, and must make the same events again."""
+    self._checkpoint.take()
+    digests = vars(self).setdefault("digests", [])
+    digests.append(_digest(burst))
+    if math.log2(burst.number) % 2 == 1:
+        assert list(map(_digest, self._checkpoint.replay(burst.number))) == digests[1:]
+    return _races_in(self, burst)
+
 
 # A segment is compiled for whole warps and 32-bit values first, and then for anything.
-# With little room, the shadows of small arrays too are packed, or kept in codes or in traces.
+# With little room, the shadows of small arrays too are packed, or sifted.
 _NO_ROOM = {"LEAST_LIMIT": 2, "LEAST_SHAPES": 2}
 WAYS = {
-    "interpreted": {tiers: {"HOT": math.inf}, forms: {"LEAST_LIMIT": 2}},
+    "interpreted": {tiers: {"HOT": math.inf}, shadow_keeper: {"LEAST_LIMIT": 2}},
     "compiled for the usual case": {tiers: {"HOT": 0}},
-    "compiled for any case": {tiers: {"HOT": 0}, forms: _NO_ROOM, shadow_keeper: {"TRACED_SHARE": math.inf}},
-    "with second runs": {
-        forms: _NO_ROOM,
-        shadow_keeper: {"TRACED_SHARE": -math.inf},
+    "compiled for any case": {tiers: {"HOT": 0}, shadow_keeper: _NO_ROOM},
+    "with replays": {
+        shadow_keeper: _NO_ROOM,
+        doubts: {"RECENT_CELLS": 16},
+        search: {"LEAST_ROOM": 2**15, "ROOM_OF_REST": 0},
+        search.Search: {"races_in": races_in_with_replays},
         backlog: {"LEAST_BYTES": 0, "COPIED_SHARE": 0},
     },
 }
@@ -63,8 +80,6 @@ def _compare(machine, launch, gpu, notes_touches):
     with mock.patch.dict(os.environ, WARPLAB_PLAIN="1"):
         expected = _outcome(machine, _run(machine, launch, gpu, notes_touches))
     for way, changes in WAYS.items():
-        if way == "with second runs" and launch.geometry.blocks <= STAND_INS:
-            continue  # nothing could be forgotten
         for array, saved in before:
             array[:] = saved
         machine.memory.note_change()

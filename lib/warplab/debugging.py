@@ -5,7 +5,7 @@ import sys
 
 
 def note(stage: str, text: str) -> None:
-    """WARPLAB_DEBUG=1 prints what is decoded, proved, compiled, coded, recalled and reused."""
+    """WARPLAB_DEBUG=1 prints what is decoded, proved, compiled, sifted, replayed and reused."""
     if os.environ.get("WARPLAB_DEBUG", "0") != "0":
         print(f"warplab {stage:>8}: {text}", file=sys.stderr)
 

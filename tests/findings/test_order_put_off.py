@@ -1,4 +1,4 @@
-"""The order that fences give is worked out only when accesses conflict, if need be by running blocks again."""
+"""The order that fences give is worked out only when accesses conflict, if need be by a replay."""
 
 import numpy as np
 import pytest
@@ -15,7 +15,7 @@ def short_bursts_and_notes(monkeypatch):
     monkeypatch.setenv("WARPLAB_DEBUG", "1")
 
 
-# The last block adds up the sums of all. Each clears what it has read, so a second run needs the arrays as they were.
+# The last block adds up the sums of all. Each clears what it has read, so a replay needs the arrays as they were.
 LAST_BLOCK_SUMS = """
 __global__ void k(int *x, int *sums, unsigned *done, int *out) {
     __shared__ bool is_last;
@@ -40,7 +40,7 @@ def test_the_one_block_without_a_fence_is_found(unfenced, monkeypatch, capsys):
     x, sums, done, out = np.ones(300, np.int32), np.zeros(300, np.int32), np.zeros(1, np.uint32), np.zeros(1, np.int32)
     x[[] if unfenced is None else unfenced] = 0
     findings = findings_of(warplab.cuda_c(LAST_BLOCK_SUMS)["k"][300, 64], x, sums, done, out)
-    assert "the order that fences gave" in capsys.readouterr().err
+    assert "the order that was put off" in capsys.readouterr().err
     assert [finding.count for finding in findings] == [1] * (unfenced is not None)
     assert all(f"thread 0 of block {unfenced} writes" in finding.message for finding in findings)
 
@@ -86,4 +86,4 @@ def run_scripted(seed):
 @pytest.mark.parametrize("seed", [pytest.param(n, marks=() if n < 3 else pytest.mark.slow) for n in range(60)])
 def test_seeded_fences_and_partial_barriers(seed, every_way, capsys):
     assert {finding.kind for finding in run_scripted(seed)} == {"race"}
-    assert ("the order that fences gave" in capsys.readouterr().err) == bool(seed % 4)
+    assert "the order that was put off" in capsys.readouterr().err

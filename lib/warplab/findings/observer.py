@@ -61,16 +61,12 @@ class Observer:
                 found.setdefault(self.identity(finding), finding).count += sighting.count
         return list(found.values())[:MAX_FINDINGS]
 
-    def add(self, cause: Hashable, count: int, describe: Callable[[], Finding | None], rank: int = 0) -> bool:
-        """`cause` is in the machine's terms. Its first sighting of the highest rank is the one that is described.
-
-        Returns whether that is this one, so far.
-        """
+    def add(self, cause: Hashable, count: int, describe: Callable[[], Finding | None], rank: int = 0) -> None:
+        """`cause` is in the machine's terms. Its first sighting of the highest rank is the one that is described."""
         sighting = self._sightings.setdefault(cause, _Sighting(describe, rank))
         if rank > sighting.rank:
             sighting.describe, sighting.rank = describe, rank
         sighting.count += count
-        return sighting.describe is describe
 
     def tally(self, events: np.ndarray, keys: np.ndarray, describe: Callable[[np.void], Finding]) -> None:
         """Describes the first of the events with each key, and counts the lanes of them all."""

@@ -51,7 +51,7 @@ def _index_of(offset: int, array: ArrayInfo) -> tuple[int, ...]:
 class Scene(SourceMap):
     def __init__(self, launch: Launch, execution: Execution, variables: dict[str, int]) -> None:
         super().__init__(launch.code, execution.program)
-        self.geometry, self.execution = launch.geometry, execution
+        self.launch, self.geometry, self.execution = launch, launch.geometry, execution
         self.words = WORDS[launch.code.language]
         self.pointers = [item for item in launch.arguments if isinstance(item, Pointer)]
         self._variables = variables

@@ -3,7 +3,7 @@
 import ctypes
 import functools
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -61,6 +61,7 @@ class Burst(NamedTuple):
     events: np.ndarray
     address: int  # of those
     kinds: int  # a mask
+    number: int  # from 1
 
     def has(self, *kinds: int) -> bool:
         return bool(self.kinds & _mask_of(kinds))
@@ -94,6 +95,10 @@ class Settings:
     events_per_burst: int = _EVENTS_PER_BURST  # or fewer. With 1, memory can be read between any two accesses
     entry_registers: int = 0  # of each thread, which setmaxnreg shares out anew. With 0, that does nothing
     is_plain: bool = True  # each op is interpreted and each lane checked: what the shortcuts must match
+
+
+def room_for_events(count: int = MAX_EVENTS) -> np.ndarray:
+    return aligned(count, layout.Event.dtype, np.empty)
 
 
 def late_values(
@@ -133,30 +138,29 @@ class Execution:
         device: Device,
         settings: Settings,
         gpu: int = 0,
-        regions: np.ndarray | None = None,  # a table to use as it is
     ) -> None:
         self.program, self.geometry, self.memory, self.settings = program, geometry, memory, settings
         self.stop: Stop | None = None
         self.standstill: Standstill | None = None
         self.host_calls = HostCalls(memory.heap_of(gpu) if program.uses_heap else Heap(), not settings.rehearsal)
         self.blocks_done = self.work_done = 0  # the work is in warp instructions
-        self.pause_before = 0  # a block. If blocks run one at a time, a burst ends just before this one starts
+        self.outcome = layout.NEEDS_SLOT  # of the last burst
         self.slots: list[Slot] = []
-        self._surroundings = variables, device
         self._tiers = None if settings.is_plain else tiers_of(program)
         self.ops = copy_of((self._tiers or program).ops)
+        self._trains = copy_of(self._tiers.trains) if self._tiers else np.empty(0)
         self.shared_bytes = program.shared_bytes(geometry.dynamic_shared_bytes)
         self._arguments = np.frombuffer(arguments, np.uint8)
         self._workspace = np.zeros(2, np.uint32)
         memory.note_change()
         self._allocations = dict(memory.allocations)  # keeps their data alive, whatever is freed meanwhile
-        self.regions = self._build_regions() if regions is None else regions
-        if settings.rehearsal and regions is None:
+        self.regions = self._build_regions()
+        if settings.rehearsal:
             self.make_spares()
         for name in (name for name in variables if name.startswith("__cudart_")):
             self.regions["is_math_table"][addresses.region_of(variables[name])] = True
         self.initial_registers = self._build_registers(late_values(program, geometry, arguments, variables, device))
-        self._events = aligned(MAX_EVENTS + layout.MAX_HELD + 1, layout.Event.dtype, np.empty)
+        self._events, self._held = room_for_events(), room_for_events(layout.MAX_HELD + 1)
         self._sink = np.zeros(SINK_BYTES, np.uint8)
         self._scratch = aligned(products.SCRATCH_BYTES * program.is_pipelined)
         self._machine = layout.Machine.alone()
@@ -231,8 +235,9 @@ class Execution:
             "tracks_stack": settings.tracks_unset and not program.recursive,
             "watched": settings.is_watched,
             "is_rehearsal": settings.rehearsal,
-            "events": address_of(self._events),
-            "held": address_of(self._events[-layout.MAX_HELD - 1 :]),
+            "burst_fuel": _BURST,
+            "burst_events": min(settings.events_per_burst, _EVENTS_PER_BURST),
+            "held": address_of(self._held),
             "access": access.access.address,
             "keeps_together": not (settings.is_plain or program.has_calls),
             "shared_count": len(program.shared_arrays),
@@ -242,8 +247,7 @@ class Execution:
             "sink": address_of(self._sink),
             "budget": min(settings.budget, _MAX_BUDGET),
         }
-        if self._tiers and self._tiers.trains.size:
-            self._trains = copy_of(self._tiers.trains)
+        if self._trains.size:
             fields |= {"trains": address_of(self._trains), "access_quickly": shortcuts.access_quickly.address}
         for name, value in fields.items():
             setattr(self._machine, name, int(value))
@@ -270,8 +274,16 @@ class Execution:
         return bool((self.ops["step"] == steps.fence.address).any())
 
     @property
-    def is_between_blocks(self) -> bool:
-        return not self._machine.resident
+    def bursts_done(self) -> int:
+        return self._machine.burst
+
+    @property
+    def state(self) -> list[np.ndarray]:
+        """All that a burst may change, but for global memory, `outcome`, the list of slots and the host calls."""
+        machine = host_bytes(address_of_record(self._machine), layout.Machine.dtype.itemsize)
+        held = self._held[: self._machine.held_count]
+        own = machine, held, self.ops, self.regions, self._blocks, self._trains, self._scratch, self._workspace
+        return [*own, *(array for slot in self.slots for array in slot.state)]
 
     def spare_shared_reads(self, may_race: bool) -> None:
         """For observers that need only count them and, if they `may_race`, see those that a write could race with."""
@@ -281,6 +293,7 @@ class Execution:
     def make_spares(self) -> None:
         """From now on an array is copied before its first write. A rehearsal uses the copy; a real run keeps it."""
         sizes = self.regions["size"] * (self.regions["space"] == addresses.GLOBAL)
+        sizes += (sizes // 8 + 1) * (self.regions["map"] != 0)
         self._spares = sparse_zeros(int(sizes.sum()), np.uint8)
         self.regions["spare"] = np.where(sizes, address_of(self._spares) + sizes.cumsum() - sizes, 0)
 
@@ -289,11 +302,6 @@ class Execution:
         for region in (self.regions[index] for index in indices if self.regions["spare"][index]):
             ctypes.memmove(int(region["spare"]), int(region["data"]), int(region["size"]))
             region["data"], region["spare"] = region["spare"], 0
-
-    def rehearsal_from(self, block: int, regions: np.ndarray) -> "Execution":
-        """It counts its own blocks from 0."""
-        settings, arguments = replace(self.settings, rehearsal=True, first_block=block), self._arguments.tobytes()
-        return Execution(self.program, self.geometry, arguments, self.memory, *self._surroundings, settings, 0, regions)
 
     def drop_copies(self) -> None:
         """Once no run needs them, so that they take no room."""
@@ -319,41 +327,32 @@ class Execution:
         """The instructions of each block's longest warp, summed."""
         return self._machine.longest_warps
 
-    def _run_burst(self, goes_on: bool) -> tuple[int, bool]:
-        """Also returns whether `pause_before` cut it short. Then the next one goes on, to where it would have ended."""
-        machine, blocks = self._machine, self._machine.block_count
-        if goes_on:
-            machine.burst_fuel, machine.burst_events = machine.fuel, machine.event_limit - machine.event_count
-        else:
-            machine.burst_fuel, machine.burst_events = _BURST, min(self.settings.events_per_burst, _EVENTS_PER_BURST)
-        if pauses := self.blocks_done < self.pause_before < blocks:
-            machine.block_count = self.pause_before
-        outcome = scheduler.run(address_of_record(machine))
-        machine.block_count = blocks
-        return outcome, pauses and outcome == layout.DONE
+    def run_burst(self, events: np.ndarray, host_calls: HostCalls) -> Burst:
+        machine = self._machine
+        if self.outcome == layout.NEEDS_SLOT:
+            self._add_slots()
+        machine.events = start = address_of(events)
+        self.outcome = scheduler.run(address_of_record(machine))
+        if self.outcome == layout.HOST_CALL:
+            self._serve_host_call(host_calls)
+        return Burst(events[: machine.event_count], start, machine.event_kinds, machine.burst)
 
     def run(self) -> Iterator[Burst]:
-        machine, outcome, watch = self._machine, layout.NEEDS_SLOT, Watch(self.program)
-        events, is_cut_short = address_of(self._events), False
+        machine, watch = self._machine, Watch(self.program)
         setup, next_tuning = _SETUP_PER_WARP * self.geometry.warps, 0
         if self._tiers:
             self._tiers.tune(self.ops, 1)
-        while (outcome != layout.DONE or is_cut_short) and self.stop is None:
-            if outcome == layout.NEEDS_SLOT:
-                self._add_slots()
-            outcome, is_cut_short = self._run_burst(is_cut_short)
-            executed = machine.executed
+        while self.outcome != layout.DONE and self.stop is None:
+            burst = self.run_burst(self._events, self.host_calls)
+            outcome, executed = self.outcome, machine.executed
             self.blocks_done = machine.next_block - machine.resident
             self.work_done = executed + setup * self.blocks_done + machine.bulk_work
-            if outcome == layout.HOST_CALL:
-                self._serve_host_call()
-            elif outcome == layout.STUCK:
+            if outcome == layout.STUCK:
                 self.stop = Stop("stuck", int(self.current_slot.block["index"]), 0, 0)
             elif outcome in (layout.SPINNING, layout.RUNAWAY):
                 self._stop("spinning" if outcome == layout.SPINNING else "runaway")
             if outcome in (layout.PAUSED, layout.HOST_CALL) and machine.paused_after >= PATIENCE and not self.stop:
                 self._stop_at_standstill(watch)
-            burst = Burst(self._events[: machine.event_count], events, machine.event_kinds)
             if self.program.recursive:
                 self._stop_at_stack_overflow(burst.of_kind(layout.FAULT))
             yield burst
@@ -407,9 +406,9 @@ class Execution:
 
         return read
 
-    def _serve_host_call(self) -> None:
+    def _serve_host_call(self, host_calls: HostCalls) -> None:
         pc, warp = self._machine.stop_pc, int(self.current_slot.block["cursor"])
-        serve = self.host_calls.of(self.program.instructions[pc].opcode)
+        serve = host_calls.of(self.program.instructions[pc].opcode)
         first, second = (self.current_slot.longs(warp, row) for row in self.ops["operands"][pc, :2])
         try:
             for lane in self._stopped_lanes():

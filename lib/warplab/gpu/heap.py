@@ -1,5 +1,6 @@
 """The memory that kernels allocate for themselves. It is one array, so only its ends are checked."""
 
+import copy
 from collections import defaultdict
 
 from warplab.gpu.addresses import MAX_REGION_BYTES, round_up
@@ -20,6 +21,17 @@ class Heap:
     @property
     def room(self) -> int:
         return min(MAX_REGION_BYTES, _ROOM + self.limit)
+
+    @property
+    def reach(self) -> int:
+        """The bytes at its start that have ever been given out."""
+        return self._end
+
+    def copy(self) -> "Heap":
+        other = copy.copy(self)
+        other._sizes = self._sizes.copy()
+        other._freed = defaultdict(list, {size: places.copy() for size, places in self._freed.items()})
+        return other
 
     def allocate(self, size: int, is_charged: bool = True) -> int:
         """0 if there is no room."""

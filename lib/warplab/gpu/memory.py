@@ -86,6 +86,10 @@ class Memory:
     def mapped_regions(self) -> list[int]:
         return [region for region, item in self.allocations.items() if item.gpu is None] if self.maps_host else []
 
+    @property
+    def heap_regions(self) -> dict[int, Heap]:
+        return {addresses.region_of(heap.start): heap for heap in self.heaps.values() if heap.start}
+
     def free_bytes(self, gpu: int) -> int:
         return min(self.capacity - self._used[gpu], self._limit - self.used)
 

@@ -58,6 +58,10 @@ class Slot:
         block["slot"], block["rank"] = number, number % geometry.cluster_blocks
         block["warps"], block["shared"] = address_of(self.warps), address_of(self.shared)
 
+    @property
+    def state(self) -> list[np.ndarray]:
+        return [self.warps, self._registers, self._origins, self._stacks, self._copies, self.shared]
+
     def registers_of(self, warp: int) -> np.ndarray:
         return self._registers[warp]
 

@@ -1,23 +1,32 @@
 """Races: two accesses to one place, one of them a write, that nothing puts in order."""
 
 import functools
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass
 
 import numpy as np
 
 from warplab.findings.finding import Finding
 from warplab.findings.observer import Observer
 from warplab.findings.ordering import shadows
-from warplab.findings.ordering.fences import Access, Ordering
 from warplab.findings.ordering.harmless import SpareCopies, elected_by
-from warplab.findings.ordering.recall import Recall
-from warplab.findings.ordering.scanner import Scanner
+from warplab.findings.ordering.search import Search
+from warplab.findings.ordering.stamps import Access, stamps_of
 from warplab.findings.remedies.barrier_places import IN_ONE_WARP
 from warplab.findings.remedies.races import diagnose, lost_update_in_a_program
 from warplab.findings.scene import Scene
-from warplab.gpu.addresses import FIRST_SHARED_REGION, SHARED
+from warplab.gpu.addresses import SHARED
 from warplab.gpu.core.layout import COPY_LANDED, WRITES
 from warplab.gpu.execution import Burst
+
+
+@dataclass
+class _Alike:
+    """Races of the same two ops, at the same distance. A replay may find one that came before the first so far."""
+
+    moment: tuple[int, ...]
+    describe: Callable[[], Finding | None]
+    count: int = 0
 
 
 class RaceObserver(Observer):
@@ -25,64 +34,30 @@ class RaceObserver(Observer):
 
     def __init__(self, scene: Scene) -> None:
         super().__init__(scene)
-        execution = scene.execution
-        shared_count = len(execution.program.shared_arrays)
-        self._ordering = Ordering(execution, range(FIRST_SHARED_REGION, FIRST_SHARED_REGION + shared_count))
-        self._scanner = Scanner(execution, scene.code.hides_threads)
-        self._recall = Recall(execution, self._scanner)
+        self._search, self._stamps = Search(scene), stamps_of(scene.execution)
         self._spares = SpareCopies(scene) if scene.code.hides_threads else None
+        self._alike: dict[tuple[Hashable, int], _Alike] = {}
 
     def observe(self, burst: Burst) -> None:
-        events, unpack = burst.events, self._scanner.unpack
         if self._spares:
             self._spares.observe(burst)
-        pending = (relevant := self._ordering.relevant_positions(burst)).tolist()[::-1]
-
-        def catch_up(position: int) -> None:
-            while pending and pending[-1] < position:
-                self._ordering.apply(events[pending.pop()])
-
-        for conflicts in self._scanner.conflicts(events, burst.address):
-            if self._ordering.active:
-                firsts, alike = self._alike(conflicts, relevant)
-                racing = np.ones(conflicts.size, bool)
-                for row, (position, _, earlier, later) in zip(firsts, conflicts[firsts].tolist(), strict=True):
-                    catch_up(position)
-                    slot = int(events["slot"][position])
-                    racing[row] = not self._ordering.orders(unpack(earlier), unpack(later), slot)
-                conflicts = conflicts[racing[alike]]
-            if conflicts.size:
-                self._report(conflicts, events)
-        if self._ordering.active:
-            self._ordering.put_off(events[pending[::-1]])
-        self._recall.after_burst()
+        for races in self._search.races_in(burst):
+            self._report(races, burst)
 
     def findings(self) -> Iterable[Finding]:
-        self._recall.look_again()
+        for races, burst in self._search.races_in_doubt():
+            self._report(races, burst)
+        for (cause, distance), alike in sorted(self._alike.items(), key=lambda item: item[1].moment):
+            self.add(cause, alike.count, alike.describe, rank=distance)
+        self._alike.clear()
         return super().findings()
 
-    def _alike(self, conflicts: np.ndarray, relevant: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Between two events that order, the same two threads and clocks get one answer, whatever the op or element.
-
-        Returns the first row of each such set, in order, and that row for each of the conflicts.
-        """
-        keys = np.stack(
-            [
-                *(conflicts[side] >> self._scanner.thread_shift for side in ("earlier", "later")),
-                np.searchsorted(relevant, conflicts["event"]),
-            ]
-        )
-        rows = np.lexsort(keys)
-        starts = np.r_[True, np.diff(keys[:, rows]).any(axis=0)]
-        alike = np.empty_like(rows)
-        alike[rows] = rows[starts][starts.cumsum() - 1]
-        return np.sort(rows[starts]), alike
-
-    def _report(self, conflicts: np.ndarray, events: np.ndarray) -> None:
+    def _report(self, conflicts: np.ndarray, burst: Burst) -> None:
         """Of each pair of ops, the sighting whose threads are furthest apart decides the cure."""
-        stamps, ops = np.stack([conflicts["earlier"], conflicts["later"]]), 1 << self._scanner.thread_shift
-        pcs, threads = stamps % ops, stamps % (1 << self._scanner.clock_shift) >> self._scanner.thread_shift
-        apart = np.not_equal(*stamps >> self._scanner.block_shift)
+        events, (thread_shift, clock_shift, block_shift) = burst.events, self._stamps
+        stamps, ops = np.stack([conflicts["earlier"], conflicts["later"]]), 1 << thread_shift
+        pcs, threads = stamps % ops, stamps % (1 << clock_shift) >> thread_shift
+        apart = np.not_equal(*stamps >> block_shift)
         distances = np.maximum(2 * apart, np.not_equal(*threads // 32))
         readers = np.zeros(conflicts.size, int)
         if self._spares:  # whether a load before a store matters depends on the thread that made it
@@ -90,14 +65,17 @@ class RaceObserver(Observer):
             readers = (threads[upper] + 1) * (~apart & (self.scene.execution.ops["flags"][pcs[upper]] & WRITES == 0))
         keys = ((pcs[0] * ops + pcs[1]) * 3 + distances) << shadows.THREAD_BITS + 1 | readers
         _, firsts, counts = np.unique(keys, return_index=True, return_counts=True)
-        for first, count in sorted(zip(firsts.tolist(), counts.tolist(), strict=True)):
-            position, offset, *pair = conflicts[first].tolist()
-            (earlier, later), region = map(self._scanner.unpack, pair), int(events["region"][position])
+        for first, count in zip(firsts.tolist(), counts.tolist(), strict=True):
+            position, lane, offset, *pair = conflicts[first].tolist()
+            (earlier, later), region = map(self._stamps.unpack, pair), int(events["region"][position])
             has_landed = bool(events["kind"][position] == COPY_LANDED)
             cause = *pcs[:, first].tolist(), int(readers[first])
             describe = functools.partial(self._describe, earlier, later, region, offset, has_landed)
-            if self.add(cause, count, describe, rank=int(distances[first])):
-                self._recall.ask(region, offset, earlier, later)
+            moment = burst.number, position, lane, offset, first
+            alike = self._alike.setdefault((cause, int(distances[first])), _Alike(moment, describe))
+            if moment < alike.moment:
+                alike.moment, alike.describe = moment, describe
+            alike.count += count
 
     def identity(self, finding: Finding) -> Hashable:
         """Code that counts on a warp running in step races on every line, and has one cure."""
@@ -114,15 +92,12 @@ class RaceObserver(Observer):
             elif earlier.thread // 32 == later.thread // 32 or not self._spares.is_used(upper.pc, upper.thread):
                 return None  # Triton's warps never split, so within one the load comes first
 
-        def who(access: Access | None) -> str:
-            if not access:
-                return f"another {scene.words['block']}"
+        def who(access: Access) -> str:
             if scene.code.hides_threads:
                 return scene.block(access.block)
             return scene.thread(access.thread) + (f" of {scene.block(access.block)}" if apart else "")
 
-        sides = (earlier.pc, self._recall.answer(region, offset, earlier, later)), (later.pc, later)
-        steps = tuple(scene.step(pc, f"{who(access)} {scene.verb(pc)}") for pc, access in sides)
+        steps = tuple(scene.step(access.pc, f"{who(access)} {scene.verb(access.pc)}") for access in (earlier, later))
         where = f"in {scene.code.name}" if apart else scene.where(later.block)
         title = f"Race on {scene.element(region, offset, later.pc)} {where}"
         in_shared = scene.execution.regions["space"][region] == SHARED

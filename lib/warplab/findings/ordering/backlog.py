@@ -1,58 +1,68 @@
 """The events that give order, kept until two accesses conflict. In a kernel of atomics alone, they never do."""
 
+import copy
 from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from warplab.debugging import note
-from warplab.findings.ordering.second_run import SecondRun, can_run_again, copied_bytes, seek_gap
+from warplab.forecast import Forecast
+from warplab.gpu.checkpoint import Checkpoint
 from warplab.gpu.execution import Burst, Execution
 
-LEAST_BYTES = 2**20  # of events, before copies for a second run take their place
-COPIED_SHARE = 1 / 4  # the same, against the size of those copies
-_MOST_BYTES = 2**27
+LEAST_BYTES = 2**20  # of events, before a checkpoint takes their place
+COPIED_SHARE = 1 / 8  # the same, against the size of its copies
+_MOST_REPLAYS = 4  # since each starts from the same checkpoint
 
 
 class Backlog:
-    """A long one keeps only the running block's events, and gets those of earlier blocks from a second run."""
+    """A long one keeps no more events, and gets them from a replay."""
 
-    def __init__(self, execution: Execution) -> None:
-        self._execution = execution
-        self._may_skip = can_run_again(execution) and not execution.settings.is_plain
+    def __init__(self, execution: Execution, checkpoint: Checkpoint) -> None:
+        self._execution, self._checkpoint = execution, checkpoint
+        self._replays_left = 0 if execution.settings.is_plain else _MOST_REPLAYS
         self._start()
 
     def _start(self) -> None:
-        self._older, self._recent, self._bytes = list[np.ndarray](), list[np.ndarray](), 0
-        self._again: SecondRun | None = None  # it makes the events between the older and the recent
-        self._first_recent_block = 0
+        self._kept, self._bytes = list[np.ndarray](), 0
+        self._last_kept = 0  # the burst, if later ones are left to a replay
 
     def __bool__(self) -> bool:
-        return bool(self._recent)
+        return bool(self._kept)
 
-    @property
-    def is_full(self) -> bool:
-        return self._bytes > _MOST_BYTES
+    def fork(self) -> "Backlog":
+        other = copy.copy(self)
+        other._kept = self._kept.copy()
+        return other
 
-    def add(self, events: np.ndarray) -> None:
-        """After each burst."""
-        execution, block = self._execution, self._execution.blocks_done
+    def add(self, events: np.ndarray, burst: Burst) -> bool:
+        """After each burst. Returns whether it has room for more."""
+        if self._last_kept or not events.size:
+            return True
         # Without fences, a block learns nothing from earlier ones.
-        if self._may_skip and (self._again or not execution.has_fences) and block > self._first_recent_block:
-            events = events[events["block"] >= block]
-            self._recent, self._bytes, self._first_recent_block = [], 0, block
-        self._recent.append(events)
+        if not self._execution.has_fences and len(self._execution.slots) == 1:
+            events = events[events["block"] == (block := events["block"][-1])]
+            if self._kept and self._kept[-1]["block"][-1] != block:
+                self._start()
+        self._kept.append(events)
         self._bytes += events.nbytes
-        may_start = self._may_skip and execution.has_fences and not self._again and self._bytes > LEAST_BYTES
-        if may_start and self._bytes > COPIED_SHARE * copied_bytes(execution) and seek_gap(execution):
-            self._older, self._recent, self._bytes = self._recent, [events[:0]], 0
-            self._again, self._first_recent_block = SecondRun(execution), block
+        if self._bytes <= LEAST_BYTES or self._bytes <= COPIED_SHARE * self._checkpoint.copied_bytes:
+            return True
+        if self._replays_left:
+            self._checkpoint.take()
+            self._last_kept = burst.number
+        return bool(self._last_kept)
 
-    def take(self, choose: Callable[[Burst], np.ndarray]) -> Iterator[np.ndarray]:
-        """In order. `choose` gives the positions of those that are wanted from a burst of the second run."""
-        older, again, recent, end = self._older, self._again, self._recent, self._first_recent_block
+    def take(self, present: int, choose: Callable[[Burst], np.ndarray]) -> Iterator[np.ndarray]:
+        """In order, up to the burst numbered `present`. `choose` gives the positions that are wanted from a replay."""
+        kept, missing = self._kept, range(self._last_kept + 1, present) if self._last_kept else range(0)
         self._start()
-        yield from older
-        if again:
-            note("recalled", f"the order that fences gave to {end - again.first_block:,} blocks")
-            yield from (burst.events[choose(burst)] for burst in again.bursts(end))
-        yield from recent
+        yield from kept
+        if missing:
+            self._replays_left -= 1
+            note("replayed", f"{len(missing):,} bursts, for the order that was put off")
+            forecast = Forecast("Checking for races", present)
+            for burst in self._checkpoint.replay(present):
+                if burst.number in missing:
+                    yield burst.events[choose(burst)]
+                forecast.update(burst.number, 0)

@@ -176,6 +176,12 @@ class VectorClocks:
         self._state[0] = *map(address_of, (execution.ops, self._slots, self._vectors)), 4 * length, warps, together, 0
         self.address = address_of(self._state)
 
+    def learn_from(self, other: "VectorClocks", slots: int) -> None:
+        """Only so many slots are in use."""
+        self._slots[:slots] = other._slots[:slots]
+        known = np.flatnonzero(other._vectors[: slots * self._vectors.size // self._slots.size])
+        self._vectors[known] = other._vectors[known]
+
     def require_room(self) -> None:
         if self._state["has_overflowed"][0]:
             raise UnsupportedPtx(f"more than {MOST_BARRIERS} barriers in one block, with its checks on", 1)

@@ -4,6 +4,7 @@ Each such occasion is a numbered fact: "what these threads did before this clock
 knows a set of facts, held as the bits of an integer, and atomics carry those sets between threads.
 """
 
+import copy
 import functools
 import itertools
 import operator
@@ -15,16 +16,12 @@ from typing import NamedTuple
 import numpy as np
 
 from warplab.findings.ordering.backlog import Backlog
+from warplab.findings.ordering.stamps import Access, stamps_of
+from warplab.gpu.addresses import FIRST_SHARED_REGION
+from warplab.gpu.checkpoint import Checkpoint
 from warplab.gpu.core import layout
 from warplab.gpu.execution import Burst, Execution
 from warplab.gpu.loading.program import atomics_among
-
-
-class Access(NamedTuple):
-    block: int
-    clock: int
-    thread: int
-    pc: int
 
 
 class _Fact(NamedTuple):
@@ -64,8 +61,9 @@ def _union(sets: Iterable[int]) -> int:
 
 
 class Ordering:
-    def __init__(self, execution: Execution, shared_regions: range) -> None:
-        ops, self._shared_regions = execution.ops, shared_regions
+    def __init__(self, execution: Execution, checkpoint: Checkpoint) -> None:
+        ops, self._stamps = execution.ops, stamps_of(execution)
+        self._shared_regions = range(FIRST_SHARED_REGION, FIRST_SHARED_REGION + len(execution.program.shared_arrays))
         self._flags, self._is_atomic = ops["flags"], atomics_among(ops)
         # `clocks` has the order that mbarriers give. Only with a fence can that reach further, by way of an atomic.
         self._follows_phases = execution.is_pipelined and execution.has_fences
@@ -73,14 +71,26 @@ class Ordering:
         self._fact_count = 0
         self._slots: dict[int, tuple[int, _Threads]] = {}
         self._locations: dict[tuple[int, int, int], int] = {}
-        self._backlog = Backlog(execution)
+        self._backlog = Backlog(execution, checkpoint)
+        self._number = self._applied = 0  # of the burst in hand, and how many of its relevant events
         self.active = self._follows_phases
 
-    def relevant_positions(self, burst: Burst) -> np.ndarray:
-        """The events that `apply` must see. Most kernels have none."""
+    def fork(self) -> "Ordering":
+        other = copy.copy(self)
+        other._facts = defaultdict(list, {block: facts.copy() for block, facts in self._facts.items()})
+        other._slots, other._locations = copy.deepcopy(self._slots), self._locations.copy()
+        other._backlog = self._backlog.fork()
+        return other
+
+    def enter(self, burst: Burst) -> None:
+        """In most kernels it never becomes active. A fork enters the burst that it was made in again."""
         self.active = self.active or burst.has(layout.FENCE, layout.PARTIAL)
-        if not self.active:
-            return np.empty(0, int)
+        if self.active:
+            self._relevant = self._relevant_positions(burst)
+            if self._number != burst.number:
+                self._number, self._applied = burst.number, 0
+
+    def _relevant_positions(self, burst: Burst) -> np.ndarray:
         kinds = burst.events["kind"]
         meetings, fences = (kinds == layout.BARRIER) | (kinds == layout.MEETING), kinds == layout.FENCE
         strong = (kinds == layout.ACCESS) & self._is_atomic[burst.events["pc"]]
@@ -112,20 +122,21 @@ class Ordering:
         self._fact_count += 1
         return 1 << self._fact_count - 1
 
-    def put_off(self, events: np.ndarray) -> None:
-        """After each burst, with those of its events that have not been applied."""
-        self._backlog.add(events)
-        if self._backlog.is_full:
-            self._catch_up()
+    def leave(self, burst: Burst) -> None:
+        """What is left of it is put off."""
+        if self.active:
+            rest, self._applied = burst.events[self._relevant[self._applied :]], self._relevant.size
+            if not self._backlog.add(rest, burst):
+                self._catch_up(burst, self._applied)
 
-    def _catch_up(self) -> None:
+    def _catch_up(self, burst: Burst, count: int) -> None:
+        """Until this many of the burst's relevant events have been applied."""
         if self._backlog:
-            for event in itertools.chain.from_iterable(self._backlog.take(self.relevant_positions)):
+            for event in itertools.chain.from_iterable(self._backlog.take(burst.number, self._relevant_positions)):
                 self._apply(event)
-
-    def apply(self, event: np.void) -> None:
-        self._catch_up()
-        self._apply(event)
+        for position in self._relevant[self._applied : count].tolist():
+            self._apply(burst.events[position])
+        self._applied = count
 
     def _apply(self, event: np.void) -> None:
         threads, kind = self._threads(int(event["slot"]), int(event["block"])), event["kind"]
@@ -193,8 +204,25 @@ class Ordering:
             if publishes and (released := threads.get(first + lane, threads.common).released):
                 self._locations[location] = carried | released
 
-    def orders(self, earlier: Access, later: Access, slot: int) -> bool:
-        self._catch_up()
+    def unordered(self, conflicts: np.ndarray, burst: Burst) -> np.ndarray:
+        """Between two relevant events, the same two threads and clocks get one answer, whatever the op or element."""
+        if not self.active or not conflicts.size:
+            return conflicts
+        stamps, counts = self._stamps, np.searchsorted(self._relevant, conflicts["event"])
+        keys = np.stack([*(conflicts[side] >> stamps.thread_shift for side in ("earlier", "later")), counts])
+        rows = np.lexsort(keys)
+        starts = np.r_[True, np.diff(keys[:, rows]).any(axis=0)]
+        alike, firsts, racing = np.empty_like(rows), np.sort(rows[starts]), np.ones(conflicts.size, bool)
+        alike[rows] = rows[starts][starts.cumsum() - 1]
+        for row, count, (position, *_, earlier, later) in zip(
+            firsts, counts[firsts].tolist(), conflicts[firsts].tolist(), strict=True
+        ):
+            self._catch_up(burst, count)
+            slot = int(burst.events["slot"][position])
+            racing[row] = not self._orders(stamps.unpack(earlier), stamps.unpack(later), slot)
+        return conflicts[racing[alike]]
+
+    def _orders(self, earlier: Access, later: Access, slot: int) -> bool:
         threads = self._threads(slot, later.block)
         known = threads.get(later.thread, threads.common).known
         for fact in reversed(self._facts.get(earlier.block, ())) if known else ():

@@ -8,16 +8,15 @@ is with any. `shadows` has how they are kept.
 
 from typing import NamedTuple
 
-from warplab.findings.ordering.codes import close_cell, note_use, open_cell
 from warplab.findings.ordering.shadows import (
     ATOMICS,
     GROUP,
-    GROUPED,
     PLANES,
     READS,
     THREAD_BITS,
     WRITE,
     Shadow,
+    cells_of,
     shadow_at,
 )
 from warplab.gpu.addresses import FIRST_SHARED_REGION, GLOBAL, SHARED
@@ -60,6 +59,7 @@ class Scan(Record):
     events: int
     event_count: int
     position: int
+    lane: int
     ops: int
     regions: int
     region_count: int
@@ -88,6 +88,7 @@ class Scan(Record):
 
 class Conflict(Record):
     event: int
+    lane: int
     offset: int
     earlier: int
     later: int
@@ -150,12 +151,8 @@ def _check(scan: Scan, now: _Moment, earlier: int, later: int, flags: int, chang
     in_scope = not (flags | other) & BLOCK_SCOPE or _distance(now, earlier, later) < 3
     if (flags | other) & WRITES and not (flags & other & STRONG and in_scope) and not agree:
         conflict = _conflict_at(scan.conflicts, scan.conflict_count)
-        conflict.event, conflict.offset, conflict.earlier, conflict.later = (
-            scan.position,
-            offset,
-            earlier,
-            later,
-        )
+        conflict.event, conflict.lane, conflict.offset = scan.position, scan.lane, offset
+        conflict.earlier, conflict.later = earlier, later
         scan.conflict_count += 1
 
 
@@ -204,7 +201,7 @@ def _visit_lanes(scan: Scan, now: _Moment, shadow: Shadow, event: Event, op: Op,
     first_rival = READS if flags & WRITES and shadow.was_read else ATOMICS
     last_rival = ATOMICS + 1 if minds_atomics else READS + 1
     use = _Use(flags, first_rival, last_rival)
-    sums_up = parts == 1 and scan.sums_up and shadow.form == GROUPED
+    sums_up = parts == 1 and scan.sums_up and not shadow.find
     in_rows = lanes & words_in_rows(address(event), shift) if sums_up else 0
     each, most = 31, 2**62  # a summary's write may be no more than this
     if shadow.is_lean and flags & (WRITES | STRONG) != WRITES:
@@ -224,11 +221,15 @@ def _visit_lanes(scan: Scan, now: _Moment, shadow: Shadow, event: Event, op: Op,
                 continue
             scan.conflict_count = before
         lanes &= lanes - 1
+        scan.lane = lane
         for cell in range(offset >> shift, (offset >> shift) + parts):
-            stamps = open_cell(shadow, cell)
-            _check_cell(scan, now, use, stamps, GROUP * plane, own, changed >> lane & 1, offset)
-            _stamp_cell(now, use, stamps, GROUP * plane, own)
-            close_cell(shadow, cell)
+            if shadow.find:
+                stamps = call(shadow.find, address(shadow), offset, flags)
+            else:
+                stamps = cells_of(shadow, cell >> 3) + 8 * (cell & GROUP - 1)
+            if stamps:
+                _check_cell(scan, now, use, stamps, GROUP * plane, own, changed >> lane & 1, offset)
+                _stamp_cell(now, use, stamps, GROUP * plane, own)
             offset += 1 << shift
 
 
@@ -286,7 +287,7 @@ def _scan_event(scan: Scan, event: Event) -> int:
         return SCANNED
     shift = cell_shift(op, region)
     is_unfit = not shadow.pool or shadow.shift > shift
-    if is_unfit or not note_use(shadow, event.pc + 0, event.block, clock):
+    if is_unfit or shadow.pooled > shadow.limit:
         scan.wanted_shadow, scan.wanted_shift = index, shift
         return NEEDS_SHADOW if is_unfit else CROWDED
     if op.flags & (WRITES | STRONG) == WRITES | STRONG:

@@ -1,174 +1,134 @@
-"""Gives the shadows of a launch their memory, and remakes one that has been outgrown."""
+"""Gives the shadows of a launch their memory, and remakes one whose cells prove too large."""
 
-from typing import NamedTuple
+from collections.abc import Iterator
 
 import numpy as np
 
-from warplab.findings.ordering import forms, shadows, traces
-from warplab.findings.ordering.codes import close_cell, open_cell
-from warplab.findings.ordering.forms import Parts, slots_for, start_afresh
-from warplab.findings.ordering.second_run import can_run_again, copied_bytes
+from warplab.findings.ordering import shadows
 from warplab.findings.ordering.shadows import (
-    CODED,
     GROUP,
-    GROUPED,
     PLANES,
-    TRACED,
+    SHAPE_WORDS,
     Shadow,
+    cells_of,
     drop_last_place,
+    is_unused,
     planes_in_use,
     shadow_at,
 )
-from warplab.gpu.core.layout import READS, WRITES
-from warplab.gpu.core.native import address_of, entry, give_back, helper, longs_at
+from warplab.findings.ordering.stamps import stamps_of
+from warplab.gpu.core.native import address_of, entry, give_back, longs_at, sparse_zeros
 from warplab.gpu.execution import Execution
 
-TRACED_SHARE = 1.5  # what traces and their copies take, against the arrays that the launch writes
-_CELLS_PER_WAITING = 16  # to each that may be listed before any can be forgotten, beside those of one burst
-_CELLS_PER_BURST = 2**17
-_LISTED_BYTES = 42  # for each cell of one block: in the pool, and among the stamps that are put aside
-_GROUPS_AT_A_TIME = 2**16  # that are carried over before their memory is given back
+LEAST_LIMIT = 2**13  # groups in the pool
+LEAST_SHAPES = 2**10
+GROUPS_AT_A_TIME = 2**11  # that are carried over before their memory is given back
+_MOST_SHAPES = 2**14
+_BYTES_PER_POOLED = 512  # of a large array. A group in the pool takes 64 for each plane
+
+Parts = dict[str, np.ndarray]
 
 
-class Stamps(NamedTuple):
-    """Some of a shadow's, as they were."""
+def lay_out(shadow: np.void, **words: int) -> Parts:
+    """Zeros for some of its fields to point to. Only what is written takes memory."""
+    memory, parts = sparse_zeros(sum(words.values()), np.int64), Parts()
+    start = address_of(memory)
+    for name, count in words.items():
+        shadow[name], parts[name], memory, start = start, memory[:count], memory[count:], start + 8 * count
+    return parts
 
-    shift: int
-    planes: list[tuple[np.ndarray, np.ndarray]]  # the cells that have a stamp there, and the stamps
+
+def drain(old: np.void, parts: Parts) -> Iterator[tuple[int, int]]:
+    """The start and the end of each stretch of its groups. Afterwards their memory is given back, but for the pool."""
+    groups = int(old["groups"])
+    for start in range(0, groups, GROUPS_AT_A_TIME):
+        yield start, (end := min(start + GROUPS_AT_A_TIME, groups))
+        if start // GROUPS_AT_A_TIME % 16 == 15:
+            for plane in (*parts["summaries"].reshape(PLANES, -1), parts["shape_numbers"].view(np.uint16)):
+                give_back(plane[:end])
 
 
-@helper
-def _is_unused(shadow: Shadow, group: int) -> bool:
-    """As far as its summaries tell. The other forms have none."""
-    if shadow.form != GROUPED:
-        return False
-    used = 0
-    for plane in range(planes_in_use(shadow)):
-        used |= longs_at(shadow.summaries)[plane * shadow.groups + group]
-    return not used
+def _bytes_at_most(shadow: np.void) -> int:
+    if shadow["find"]:
+        return int(3 * shadow["size"] >> shadow["unit_shift"] + 3)
+    planes = 1 + 2 * bool(shadow["was_read"]) + 2 * bool(shadow["atomic_flags"])
+    return int(shadow["groups"] * (8 * (1 if shadow["is_lean"] else planes) + 2) + shadow["pooled"] * 64 * planes)
 
 
 @entry
-def _carry_over(old_address: int, new_address: int, group: int, end: int) -> int:
-    """Gives each old cell's stamps to the new ones inside it. It returns the group at which the new needs room."""
+def _carry_over(old_address: int, new_address: int, start: int, end: int) -> int:
+    """Gives the stamps of each cell in these old groups to the new cells inside it."""
     old, new = shadow_at(old_address, 0), shadow_at(new_address, 0)
     steps, pooled = old.shift - new.shift, old.pooled
-    while group < end and new.pooled <= new.limit:
-        last = 0 if _is_unused(old, group) else min((group + 1) << steps, new.groups)
-        for cell in range(GROUP * group << steps, GROUP * last):
-            source, used = longs_at(open_cell(old, cell >> steps)), 0
+    for group in range(start, end):
+        last = 0 if is_unused(old, group) else min((group + 1) << steps, new.groups)
+        for part in range(group << steps, last):
+            source, target = longs_at(cells_of(old, group)), longs_at(cells_of(new, part))
             for plane in range(planes_in_use(old)):
-                used |= source[plane * GROUP * old.groups]
-            if used:
-                target = longs_at(open_cell(new, cell))
-                for plane in range(planes_in_use(old)):
-                    target[plane * GROUP * new.groups] = source[plane * GROUP * old.groups]
-                close_cell(new, cell)
+                for cell in range(GROUP):
+                    parent = GROUP * part + cell >> steps & GROUP - 1
+                    target[plane * GROUP * new.groups + cell] = source[plane * GROUP * old.groups + parent]
         if old.pooled > pooled:
             drop_last_place(old)
-        group += 1
-    return group
-
-
-def _give_back_first(parts: Parts, shadow: np.void, groups: int) -> None:
-    """The memory of these groups, but for what is in the pool."""
-    coded_bytes = GROUP * shadow["code_bits"] // 8
-    for name, planes, size in (("summaries", PLANES, 8), ("shape_numbers", 1, 2), ("codes", PLANES, coded_bytes)):
-        for plane in range(planes * (name in parts)):
-            give_back(parts[name].view(np.uint8)[plane * shadow["groups"] * size :][: groups * size])
-
-
-def _suits_traces(shadow: np.void, execution: Execution) -> bool:
-    """Whether they can be had, and are smaller than codes, even with the copies that `recall` needs."""
-    has_few_ops = np.count_nonzero(execution.ops["flags"] & (READS | WRITES)) <= traces.MOST_OPS
-    if execution.has_fences or not can_run_again(execution) or not has_few_ops:
-        return False
-    listed = _LISTED_BYTES * GROUP * shadow["groups"] / execution.geometry.blocks
-    return TRACED_SHARE * copied_bytes(execution) + listed < forms.bytes_if_coded(shadow, execution)
+    return 0
 
 
 class ShadowKeeper:
-    def __init__(self, execution: Execution, count: int) -> None:
-        geometry = execution.geometry
-        self.thread_shift = execution.ops.size.bit_length()
-        self.block_shift = 62 - min(geometry.blocks.bit_length(), forms.MAX_BLOCK_BITS)
-        self.shadows = np.zeros(count, Shadow.dtype)
-        self.waiting: set[int] = set()  # those in traces that may not forget yet
-        self._forgetting: set[int] = set()
-        self._execution = execution
-        self._parts: dict[int, Parts] = {}
-        self._op_tables: dict[int, np.ndarray] = {}
+    """There is a shadow for each region, and then one for each slot and shared array."""
+
+    def __init__(self, execution: Execution) -> None:
+        count = execution.regions.size + execution.slot_limit * len(execution.program.shared_arrays)
+        self.shadows, self.parts = np.zeros(count, Shadow.dtype), dict[int, Parts]()
+        self._large: set[int] = set()  # those with more groups than the pool may hold, but for the heap's
+        self._execution, self._thread_shift = execution, stamps_of(execution).thread_shift
+
+    def address(self, index: int) -> int:
+        return address_of(self.shadows[index:])
 
     def refine(self, index: int, size: int, shift: int) -> None:
         """For an array of `size` bytes, in cells of `1 << shift`."""
         shadow = self.shadows[index]
-        if index not in self._op_tables:
-            self._op_tables[index] = tables = np.zeros((2, self._execution.ops.size + 1), np.uint32)
-            shadow["op_numbers"] = start = address_of(tables)
-            shadow["numbered_ops"], shadow["size"] = start + tables.nbytes // 2, size
-            shadow["thread_shift"], shadow["block_shift"] = self.thread_shift, self.block_shift
-        self._remake(index, shift, int(shadow["form"]))
-
-    def make_room(self, index: int) -> None:
-        shadow, execution = self.shadows[index], self._execution
-        shift, most_waiting = int(shadow["shift"]), GROUP * shadow["groups"] // _CELLS_PER_WAITING + _CELLS_PER_BURST
-        if shadow["form"] == GROUPED:
-            shadows.pack(address_of(self.shadows[index:]))
-            may_trace = 8 * shadow["pooled"] > shadow["limit"] and index < execution.regions.size  # sooner is smaller
-            if may_trace and _suits_traces(shadow, execution):
-                self.waiting.add(index)
-                self._remake(index, shift, TRACED)
-            elif 2 * shadow["pooled"] > shadow["limit"]:
-                self._remake(index, shift, CODED)
-        elif shadow["form"] == CODED or (index in self.waiting and shadow["pooled"] > most_waiting):
-            self.waiting.discard(index)
-            self._remake(index, shift, CODED)
-        else:
-            if index in self._forgetting:
-                traces.forget_before(address_of(self.shadows[index:]), int(shadow["last_block"]))
-            self._set_limit(index, int(shadow["limit"]))
-
-    def start_forgetting(self, index: int) -> Stamps:
-        """Between two blocks. Returns all that it has until now."""
-        shadow, parts = self.shadows[index], self._parts[index]
-        pool = parts["pool"].reshape(PLANES, -1)
-        cells = parts["listed"][: shadow["pooled"]].view("<u4")[::2]
-        past = Stamps(int(shadow["shift"]), [(cells[plane != 0], plane[plane != 0]) for plane in pool[:, : cells.size]])
-        self.waiting.remove(index)
-        self._forgetting.add(index)
-        traces.forget_before(address_of(self.shadows[index:]), self._execution.blocks_done)
-        self._set_limit(index, forms.LEAST_LIMIT)
-        for spare in (*pool[:, shadow["pooled"] :], parts["listed"][shadow["pooled"] :]):
-            give_back(spare)
-        give_back(parts["slots"].view(np.uint32)[shadow["slot_count"] :])
-        return past
-
-    def go_back(self, index: int, past: Stamps, offsets: np.ndarray) -> None:
-        """Keeps just the cells that start at these offsets, as they were, and forgets no more."""
-        shadow = self.shadows[index]
-        self._forgetting.remove(index)
-        self._parts[index] = parts = start_afresh(shadow, int(shadow["shift"]), TRACED, self._execution)
-        parts["listed"][: offsets.size] = offsets >> shadow["shift"]
-        for plane, (cells, stamps) in zip(parts["pool"].reshape(PLANES, -1), past.planes, strict=True):
-            plane[: offsets.size] = [stamps[cells == offset >> past.shift].sum() for offset in offsets.tolist()]
-        shadow["pooled"] = offsets.size
-        traces.forget_before(address_of(self.shadows[index:]), 0)  # which only makes their hash table
-
-    def _set_limit(self, index: int, least: int) -> None:
-        """Of the cells that may be listed. Their hash table is made afresh if its size changes."""
-        shadow = self.shadows[index]
-        shadow["limit"] = limit = max(least, 4 * int(shadow["pooled"]) // 3)
-        if shadow["slot_count"] != slots_for(limit):
-            shadow["slot_count"] = slots_for(limit)
-            traces.forget_before(address_of(self.shadows[index:]), 0)
-
-    def _remake(self, index: int, shift: int, form: int) -> None:
-        shadow, old, old_parts = self.shadows[index], self.shadows[index : index + 1].copy(), self._parts.get(index)
-        self._parts[index] = start_afresh(shadow, shift, form, self._execution)
-        group, groups = 0, int(old["groups"][0])
-        while old_parts and group < groups:
-            end = min(group + _GROUPS_AT_A_TIME, groups)
-            group = _carry_over(address_of(old), address_of(self.shadows[index:]), group, end)
-            _give_back_first(old_parts, old[0], group)
+        if shadow["ranks"]:
+            places = self.parts[index]["pool"].reshape(-1, 1 << shadow["shift"] - shadow["fine_shift"])
+            for part in range(1, places.shape[1]):
+                places[:, part] = places[:, 0]
+        if shadow["find"]:
+            shadow["shift"] = shift
+            return
+        old, old_parts = self.shadows[index : index + 1].copy(), self.parts.get(index)
+        self._start_groups(index, size, shift)
+        for start, end in drain(old[0], old_parts) if old_parts else ():
+            _carry_over(address_of(old), self.address(index), start, end)
             if shadow["pooled"] > shadow["limit"]:
-                self.make_room(index)
+                shadows.pack(self.address(index))
+
+    def _start_groups(self, index: int, size: int, shift: int) -> None:
+        shadow, groups = self.shadows[index], -(-size // (GROUP << shift))
+        keeps_all = self._execution.settings.is_plain or index >= self._execution.regions.size
+        limit = groups if keeps_all else max(LEAST_LIMIT, size // _BYTES_PER_POOLED)
+        shape_count = min(max(LEAST_SHAPES, 1 << (limit // 16).bit_length()), _MOST_SHAPES)
+        shadow["size"], shadow["groups"], shadow["shift"], shadow["pooled"] = size, groups, shift, 0
+        shadow["limit"], shadow["shape_count"], shadow["thread_shift"] = limit, shape_count, self._thread_shift
+        shadow["is_lean"] = shift < 2 and groups > limit
+        if groups > limit and index not in self._execution.memory.heap_regions:
+            self._large.add(index)
+        self.parts[index] = lay_out(
+            shadow,
+            pool=PLANES * GROUP * groups,
+            summaries=PLANES * groups,
+            owners=-(-groups // 2),
+            shape_numbers=-(-groups // 4),
+            shapes=shape_count * SHAPE_WORDS * (groups > limit),
+        )
+
+    def make_room(self, index: int) -> bool:
+        """Whether that leaves enough."""
+        shadows.pack(self.address(index))
+        return bool(2 * self.shadows[index]["pooled"] <= self.shadows[index]["limit"])
+
+    def largest_beyond(self, room: int) -> int:
+        """If the shadows of large arrays could take more than this, the largest that is in groups. Otherwise 0."""
+        large = {index: self.shadows[index] for index in self._large}
+        sizes = {index: _bytes_at_most(shadow) for index, shadow in large.items()}
+        grouped = [index for index, shadow in large.items() if not shadow["find"]]
+        return max(grouped, key=sizes.__getitem__, default=0) if sum(sizes.values()) > room else 0

@@ -7,7 +7,7 @@ spelt out   Each cell has stamps of its own, at a place in the pool.
 packed      Its least stamp, and the number of a shape: the others' distances from that. A regular kernel makes few
             shapes, however it scatters its accesses. Groups are packed when the pool reaches its limit.
 
-If that leaves too many in the pool, the whole shadow takes another form: that of `codes`, or of `traces`.
+If that leaves too many in the pool, the whole shadow makes way for a `sieve`.
 """
 
 from warplab.gpu.core.native import (
@@ -24,7 +24,6 @@ from warplab.gpu.core.records import Record
 
 PLANES, GROUP = 5, 8
 WRITE, READS, ATOMICS = 0, 1, 3  # the reads and the atomics take two planes each
-GROUPED, CODED, TRACED = range(3)  # a shadow's forms
 THREAD_BITS = 10  # in a stamp
 SHAPE_WORDS = PLANES * GROUP + 1  # the last says that it is in use
 _PACKED, _LEAST_PLACE = -(2**63), -(2**62)  # a stamp has 62 bits, and a place is kept inverted
@@ -33,11 +32,9 @@ _PROBES = 8
 
 class Shadow(Record):
     size: int  # of the array, in bytes
-    form: int
     groups: int
     shift: int  # from bytes to cells
     thread_shift: int  # in a stamp
-    block_shift: int
     summaries: int  # by plane, and then by group
     pool: int  # by plane, and then by place
     owners: int  # the group at each place
@@ -46,36 +43,24 @@ class Shadow(Record):
     shape_numbers: int  # by group
     shapes: int
     shape_count: int  # a power of two
-    is_lean: int  # its cells are bytes, so it cannot afford more than one plane of summaries
+    is_lean: int  # its cells are too small to afford more than one plane of summaries
     read_only: int
     was_read: int
     atomic_flags: int
     quiet_phase: int
     busy_phase: int
     tags: int  # see `race_screen`
-    # The rest is for the other forms.
-    read_cell: int
-    write_cell: int
-    op_numbers: int  # by op
-    numbered_ops: int
-    op_count: int
-    last_clock: int
-    last_block: int
-    codes: int  # by plane, and then by cell
-    code_bits: int
-    thread_bits: int
-    block_bits: int
-    op_bits: int
-    clock_bits: int
-    listed: int  # the cell at each place of the pool
-    slots: int  # a hash table of those
-    slot_count: int
-    open_slot: int
-    traces: int
-    trace_slots: int  # and of these
-    trace_count: int
-    most_traces: int
-    trace_numbers: int  # by bit, and then by cell
+    # The rest is for `sieve`.
+    find: int  # 0 while it is kept in groups
+    unit_shift: int  # what `shift` was when it was sifted, and the least that it ever became
+    fine_shift: int
+    kinds: int
+    doubts: int
+    recent: int
+    newer: int  # which of the two tables of those
+    ranks: int
+    first_rank: int
+    rank_count: int
 
 
 shadow_at = record_accessor(Shadow)
@@ -127,6 +112,14 @@ def cells_of(shadow: Shadow, group: int) -> int:
     if not _LEAST_PLACE <= summary[WRITE] < 0:
         _spell_out(shadow, group)
     return cells_at(shadow, ~summary[WRITE], WRITE)
+
+
+@helper
+def is_unused(shadow: Shadow, group: int) -> bool:
+    used = 0
+    for plane in range(planes_in_use(shadow)):
+        used |= longs_at(shadow.summaries)[plane * shadow.groups + group]
+    return not used
 
 
 @helper

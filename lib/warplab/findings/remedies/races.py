@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from warplab.findings.ordering.fences import Access
+from warplab.findings.ordering.stamps import Access
 from warplab.findings.remedies.barrier_places import BarrierPlaces, Diagnosis, barrier_without_brackets, block_barriers
 from warplab.findings.scene import Scene
 from warplab.gpu.core.layout import BLOCK_SCOPE, STRONG

@@ -56,6 +56,8 @@ def keep_original(machine: Machine, region: Region) -> None:
     """Before a write."""
     if region.spare:
         copy_bytes(region.spare, region.data, region.size)
+        if region.map:
+            copy_bytes(region.spare + region.size, region.map, (region.size >> 3) + 1)
         region.data, region.spare = region.spare if machine.is_rehearsal else region.data, 0
 
 

@@ -105,7 +105,7 @@ class Region(Record):
     size: int
     data: int  # a host address; for shared memory and the stack, an offset into their arena
     map: int  # see `set_bits`. 0 when every byte is set
-    spare: int  # if not 0: copy the data here before the first write
+    spare: int  # if not 0: copy the data, and then the map, here before the first write
     space: Int32
     is_math_table: Int32  # the math library keeps its indices in range, whatever value they come from
     set_bytes: int  # at least this many at its start are set

@@ -33,7 +33,6 @@ _INLINED = (
     "gpu/addresses.py",
     "gpu/core/*.py",
     "findings/ordering/clocks.py",
-    "findings/ordering/codes.py",
     "findings/ordering/race_scan.py",
     "findings/ordering/shadows.py",
     "perf/requests.py",

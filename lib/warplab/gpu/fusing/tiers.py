@@ -25,6 +25,7 @@ _SET_UP_OPS = 4  # what a segment costs to compile, beyond its ops
 _CALL_OPS = 2  # and to call
 _DONE = -1
 _CHANGED = ("fused", "fused_ops", "needs_all_lanes")
+TUNED = ["handler", *_CHANGED]  # the fields of an op that say how it is run
 
 
 class Tiers:

@@ -5,12 +5,13 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from warplab.findings.checks.races import RaceObserver
 from warplab.findings.finding import Finding
-from warplab.findings.ordering.fences import Access
+from warplab.findings.ordering.search import Search
+from warplab.findings.ordering.stamps import Access, stamps_of
 from warplab.findings.scene import Scene
 from warplab.gpu import addresses
 from warplab.gpu.core import layout
+from warplab.gpu.execution import Burst
 from warplab.gpu.memory import host_bytes
 from warplab.runtime.tracing.arrays import Array, arrays_of
 from warplab.runtime.tracing.rerun import Rerun
@@ -36,23 +37,24 @@ class Phases:
     cut_short: bool
 
 
-class _RaceWitness(RaceObserver):
-    """The observer that found the launch's races, asked for every place at which they happen in one block."""
+class _RaceWitness:
+    """Notes every place at which the launch's races happen in one block."""
 
     def __init__(self, scene: Scene, block: int | None, findings: Sequence[Finding]) -> None:
-        super().__init__(scene)
+        self._scene, self._search, self._stamps = scene, Search(scene), stamps_of(scene.execution)
         self.races: dict[tuple[int, int], Race] = {}
         self._block, self._lines = block, [set(finding.lines) for finding in findings]
         self._reported: dict[tuple[int, int], bool] = {}
 
-    def _report(self, conflicts: np.ndarray, events: np.ndarray) -> None:
-        for position, offset, *stamps in conflicts.tolist():
+    def observe(self, burst: Burst) -> None:
+        events, rows = burst.events, (row for races in self._search.races_in(burst) for row in races.tolist())
+        for position, _, offset, *stamps in rows:
             place = int(events["region"][position]), offset
             if place in self.races or events["block"][position] != self._block:
                 continue
-            earlier, later = map(self._scanner.unpack, stamps)
+            earlier, later = map(self._stamps.unpack, stamps)
             if (pcs := (earlier.pc, later.pc)) not in self._reported:
-                self._reported[pcs] = {self.scene.line(pc)[0] for pc in pcs} - {None} in self._lines
+                self._reported[pcs] = {self._scene.line(pc)[0] for pc in pcs} - {None} in self._lines
             if self._reported[pcs]:
                 self.races[place] = earlier, later
 
