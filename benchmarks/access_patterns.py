@@ -106,12 +106,65 @@ def scatter_with_a_fence(out: Any) -> None:
         cuda.threadfence()
 
 
-_REGULAR = draw, stencil, transpose, stencil_in_place
-_SCATTERED = shuffle, scatter, scatter_in_a_loop, racing_scatter, scattered_update, scattered_sums, scatter_with_a_fence
+@cuda.jit
+def scatter_after_a_wait(out: Any, flag: Any) -> None:
+    """The first block waits for the hundredth, so that many are resident at once."""
+    col, row = cuda.grid(2)
+    if row == 0 and col == 99 * 32:
+        cuda.atomic.add(flag, 0, 1)
+    while row == 0 and col == 0 and out.shape[0] > 99 * 32 and cuda.atomic.add(flag, 0, 0) == 0:
+        pass
+    out[_place_of(row, col, out.shape[0])] = (row ^ col) & 127
+
+
+@cuda.jit
+def draw_and_then_scatter(out: Any) -> None:
+    col, row = cuda.grid(2)
+    last = out.shape[0] // 8
+    if row < out.shape[0] - last:
+        out[row, col] = 1
+    else:
+        row, place = _place_of(row % last, col % last, last)
+        out[out.shape[0] - 1 - row, 8 * place + col // last] = 2
+
+
+@cuda.jit
+def scatter_twice(out: Any) -> None:
+    """Each thread comes back to its places long after, which leaves every element in doubt."""
+    for turn in range(2):
+        for i in range(cuda.grid(1), out.size, cuda.gridsize(1)):
+            out[_place_of(i // out.shape[0], i % out.shape[0], out.shape[0])] = turn
+        cuda.syncthreads()
+
+
+@cuda.jit
+def colliding_updates(x: Any) -> None:
+    """Half of the elements have a race."""
+    col, row = cuda.grid(2)
+    x[_place_of(row % (x.shape[0] // 2), col, x.shape[0])] += 1
+
+
+@cuda.jit
+def update_with_fences(x: Any, flag: Any) -> None:
+    col, row = cuda.grid(2)
+    x[row, col] += 1
+    cuda.threadfence()
+    if col % 32 == 0:
+        cuda.atomic.add(flag, 0, 1)
+
+
+_REGULAR = draw, stencil, transpose, stencil_in_place, update_with_fences
+_SCATTERED = shuffle, scatter, scatter_in_a_loop, scattered_update, scattered_sums, draw_and_then_scatter
+_ORDERED = scatter_with_a_fence, scatter_after_a_wait, scatter_twice
+_RACING = racing_scatter, colliding_updates
 _ATOMIC = scattered_atomics, counts_with_fences
-PATTERNS = {kernel.__name__: kernel for kernel in (*_REGULAR, *_SCATTERED, *_ATOMIC)}
+PATTERNS = {kernel.__name__: kernel for kernel in (*_REGULAR, *_SCATTERED, *_ORDERED, *_RACING, *_ATOMIC)}
 PATTERNS["scatter_by_few_blocks"] = scatter_in_a_loop
-_LOOPS = {"scatter_in_a_loop": (160, 256), "scatter_by_few_blocks": (40, 1024)}  # each fills a T4
+_LOOPS = {"scatter_in_a_loop": (160, 256), "scatter_by_few_blocks": (40, 1024), "scatter_twice": (2, 1024)}
+
+
+def races(name: str) -> bool:
+    return PATTERNS[name] in _RACING
 
 
 def dtypes_of(name: str) -> tuple[str, ...]:

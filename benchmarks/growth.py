@@ -18,7 +18,7 @@ import numpy as np
 from numba import cuda
 
 import warplab
-from access_patterns import PATTERNS, dtypes_of, geometry_of
+from access_patterns import PATTERNS, dtypes_of, geometry_of, races
 from warplab.exercises.course.ladders import families, timed_arrays, timed_exercise, timed_scalars, timed_sizes
 from warplab.exercises.plans.plan import Allocate
 from warplab.exercises.plans.references import run_reference
@@ -41,12 +41,13 @@ Work = tuple[Callable[[], object], int]  # with the bytes of its arrays
 def _pattern(name: str, dtype: str, scale: int, checks: bool, is_warm_up: bool) -> Work:
     side, kernel = _SIDES[1] - 32 if is_warm_up else _SIDES[scale], PATTERNS[name]
     makers = {"x": lambda shape, dtype: cuda.to_device(np.ones(shape, dtype)), "out": cuda.device_array}
+    makers["flag"] = lambda *_: cuda.to_device(np.zeros(1, np.int32))
     if is_warm_up:
         warplab.use("t4", checks=checks)
     arrays = [make((side, side), dtype) for key, make in makers.items() if key in kernel.py_func.__annotations__]
 
     def run() -> None:
-        with contextlib.suppress(*[KernelError] * name.startswith("racing")):
+        with contextlib.suppress(*[KernelError] * races(name)):
             kernel[geometry_of(name, side)](*arrays)
 
     return run, sum(array.nbytes for array in arrays)

@@ -10,8 +10,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from warplab.gpu.addresses import round_up
+from warplab.gpu.core.layout import Event
 from warplab.gpu.core.native import address_of, copy_of, give_back, sparse_zeros
-from warplab.gpu.execution import Burst, Execution, room_for_events
+from warplab.gpu.execution import MAX_EVENTS, Burst, Execution
 from warplab.gpu.fusing.tiers import TUNED
 from warplab.gpu.host_calls import HostCalls
 from warplab.gpu.memory import host_bytes
@@ -48,7 +49,7 @@ class Checkpoint:
             arrays.append(used)
             self._zeros.append(unused)
             execution.regions["spare"][index] = 0
-        self._saved = [(array, zlib.compress(array.data, 1)) for array in map(_bytes_of, arrays)]
+        self._saved = [(array, zlib.compress(array.data, 1)) for array in map(_bytes_of, arrays) if array.size]
         self._spares = execution.regions["spare"].copy()
         self._is_copied = np.zeros(self._spares.size, bool)
         self.burst, self._outcome, self._slot_count = execution.bursts_done, execution.outcome, len(execution.slots)
@@ -83,7 +84,7 @@ class Checkpoint:
         ops, places = copy_of(execution.ops), execution.regions["data"].copy()
         stand_ins = self._rewind(is_last)
         execution.ops[TUNED] = ops[TUNED]
-        events, host_calls = room_for_events(), HostCalls(self._heap.copy(), prints=False)
+        events, host_calls = sparse_zeros(MAX_EVENTS, Event.dtype), HostCalls(self._heap.copy(), prints=False)
         while execution.bursts_done < present:
             yield execution.run_burst(events, host_calls)
         execution.ops[:], execution.regions["data"] = ops, places

@@ -97,10 +97,6 @@ class Settings:
     is_plain: bool = True  # each op is interpreted and each lane checked: what the shortcuts must match
 
 
-def room_for_events(count: int = MAX_EVENTS) -> np.ndarray:
-    return aligned(count, layout.Event.dtype, np.empty)
-
-
 def late_values(
     program: Program, geometry: Geometry, arguments: bytes, variables: Mapping[str, int], device: Device
 ) -> dict[int, int]:
@@ -160,7 +156,8 @@ class Execution:
         for name in (name for name in variables if name.startswith("__cudart_")):
             self.regions["is_math_table"][addresses.region_of(variables[name])] = True
         self.initial_registers = self._build_registers(late_values(program, geometry, arguments, variables, device))
-        self._events, self._held = room_for_events(), room_for_events(layout.MAX_HELD + 1)
+        self._events = aligned(MAX_EVENTS + layout.MAX_HELD + 1, layout.Event.dtype, np.empty)
+        self._held = self._events[MAX_EVENTS:]
         self._sink = np.zeros(SINK_BYTES, np.uint8)
         self._scratch = aligned(products.SCRATCH_BYTES * program.is_pipelined)
         self._machine = layout.Machine.alone()

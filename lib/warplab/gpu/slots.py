@@ -60,7 +60,8 @@ class Slot:
 
     @property
     def state(self) -> list[np.ndarray]:
-        return [self.warps, self._registers, self._origins, self._stacks, self._copies, self.shared]
+        """In pieces no larger than a warp's."""
+        return [self.warps, self.shared, *self._registers, *self._origins, *self._stacks, *self._copies]
 
     def registers_of(self, warp: int) -> np.ndarray:
         return self._registers[warp]

@@ -22,6 +22,7 @@ from warplab.gpu.core.native import (
     first_lane,
     helper,
     longs_at,
+    prefetch,
     record_accessor,
     sparse_zeros,
     use_large_pages,
@@ -139,6 +140,16 @@ def _count_global(state: _State, event: Event, place: int, site: _Site, pattern:
         streaks.begin(streak, stamps, first, pattern)
 
 
+@helper
+def _fetch_ahead(state: _State, event: Event) -> None:
+    """After a request with no pattern the next most likely has none, and its stamps are far apart."""
+    stamps = longs_at(state.stamps)[event.region] if event.kind == ACCESS else 0
+    for lane in range(32 * (stamps != 0)):
+        line = address(stamps_at(stamps, event.offsets[lane] // LINE_BYTES))
+        prefetch(line)
+        prefetch(line + 63)
+
+
 @entry
 def _count(events: int, count: int, state_address: int) -> int:
     state = _state_at(state_address, 0)
@@ -172,6 +183,8 @@ def _count(events: int, count: int, state_address: int) -> int:
             totals.shared_wavefronts += repeats * pattern.wavefronts
             totals.ideal_shared_wavefronts += repeats * pattern.ideal_wavefronts
         elif region.space == GLOBAL:
+            if moved and pattern.place_count == 32 and position + 1 < count:
+                _fetch_ahead(state, event_at(events, position + 1))
             _count_global(state, event, place, site, pattern, totals)
         elif region.space == LOCAL:  # threads' stacks are interleaved word by word
             totals.local_requests += 1

@@ -1,8 +1,9 @@
 """Races: two accesses to one place, one of them a write, that nothing puts in order."""
 
 import functools
-from collections.abc import Callable, Hashable, Iterable
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Hashable, Iterable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,13 +21,15 @@ from warplab.gpu.core.layout import COPY_LANDED, WRITES
 from warplab.gpu.execution import Burst
 
 
-@dataclass
-class _Alike:
-    """Races of the same two ops, at the same distance. A replay may find one that came before the first so far."""
+class _First(NamedTuple):
+    """Of the races of two ops at one distance, so far. A replay may find one that came before."""
 
     moment: tuple[int, ...]
-    describe: Callable[[], Finding | None]
-    count: int = 0
+    earlier: Access
+    later: Access
+    region: int
+    offset: int
+    has_landed: bool
 
 
 class RaceObserver(Observer):
@@ -36,7 +39,8 @@ class RaceObserver(Observer):
         super().__init__(scene)
         self._search, self._stamps = Search(scene), stamps_of(scene.execution)
         self._spares = SpareCopies(scene) if scene.code.hides_threads else None
-        self._alike: dict[tuple[Hashable, int], _Alike] = {}
+        self._firsts: dict[tuple[Hashable, int], _First] = {}  # by cause and distance
+        self._counts = Counter[tuple[Hashable, int]]()
 
     def observe(self, burst: Burst) -> None:
         if self._spares:
@@ -47,9 +51,8 @@ class RaceObserver(Observer):
     def findings(self) -> Iterable[Finding]:
         for races, burst in self._search.races_in_doubt():
             self._report(races, burst)
-        for (cause, distance), alike in sorted(self._alike.items(), key=lambda item: item[1].moment):
-            self.add(cause, alike.count, alike.describe, rank=distance)
-        self._alike.clear()
+        for (cause, distance), (_, *race) in sorted(self._firsts.items(), key=lambda item: item[1].moment):
+            self.add(cause, self._counts[cause, distance], functools.partial(self._describe, *race), rank=distance)
         return super().findings()
 
     def _report(self, conflicts: np.ndarray, burst: Burst) -> None:
@@ -67,15 +70,15 @@ class RaceObserver(Observer):
         _, firsts, counts = np.unique(keys, return_index=True, return_counts=True)
         for first, count in zip(firsts.tolist(), counts.tolist(), strict=True):
             position, lane, offset, *pair = conflicts[first].tolist()
-            (earlier, later), region = map(self._stamps.unpack, pair), int(events["region"][position])
-            has_landed = bool(events["kind"][position] == COPY_LANDED)
-            cause = *pcs[:, first].tolist(), int(readers[first])
-            describe = functools.partial(self._describe, earlier, later, region, offset, has_landed)
-            moment = burst.number, position, lane, offset, first
-            alike = self._alike.setdefault((cause, int(distances[first])), _Alike(moment, describe))
-            if moment < alike.moment:
-                alike.moment, alike.describe = moment, describe
-            alike.count += count
+            cause, moment = (
+                (*pcs[:, first].tolist(), int(readers[first])),
+                (burst.number, position, lane, offset, first),
+            )
+            self._counts[key := (cause, int(distances[first]))] += count
+            if key not in self._firsts or moment < self._firsts[key].moment:
+                (earlier, later), region = map(self._stamps.unpack, pair), int(events["region"][position])
+                has_landed = bool(events["kind"][position] == COPY_LANDED)
+                self._firsts[key] = _First(moment, earlier, later, region, offset, has_landed)
 
     def identity(self, finding: Finding) -> Hashable:
         """Code that counts on a warp running in step races on every line, and has one cure."""

@@ -44,11 +44,12 @@ from warplab.gpu.core.native import (
     first_lane,
     helper,
     longs_at,
+    prefetch,
     record_accessor,
     words_at,
 )
 from warplab.gpu.core.records import Record
-from warplab.gpu.core.rows import words_in_rows
+from warplab.gpu.core.rows import words_above, words_in_rows
 
 SCANNED, NEEDS_SHADOW, CROWDED, FULL = range(4)
 UNWATCHED = 2  # as a shadow's `read_only`: not even writes are looked at
@@ -194,6 +195,19 @@ def _stamp_cell(now: _Moment, use: _Use, cell: int, plane: int, own: int) -> Non
 
 
 @helper
+def _lanes_wanted(shadow: Shadow, event: Event, op: Op) -> int:
+    """By a shadow that is not in groups. They are likely to be far apart, so all that they need is fetched at once."""
+    lanes = event.lanes & ~words_above(address(event), shadow.last_offset)
+    if shadow.first_offset >= op.width:
+        lanes &= words_above(address(event), shadow.first_offset - op.width)
+    rest = lanes
+    while rest:
+        prefetch(shadow.bits + (event.offsets[first_lane(rest)] >> shadow.bits_shift))
+        rest &= rest - 1
+    return lanes
+
+
+@helper
 def _visit_lanes(scan: Scan, now: _Moment, shadow: Shadow, event: Event, op: Op, stamp: int) -> None:
     summaries, shift, plane = shadow.summaries, shadow.shift, 8 * shadow.groups  # bytes from one to the next
     flags, parts, lanes, changed = op.flags + 0, op.width >> shift, event.lanes + 0, event.changed + 0
@@ -208,6 +222,8 @@ def _visit_lanes(scan: Scan, now: _Moment, shadow: Shadow, event: Event, op: Op,
         most = -1 if flags & WRITES else 0
     if flags & BULK:  # one thread is behind it all
         in_rows, each, stamp = 0, 0, stamp | event.detail << now.thread_shift
+    if shadow.find:
+        lanes = _lanes_wanted(shadow, event, op)
     while lanes:
         lane = first_lane(lanes)
         own, offset = stamp | (lane & each) << now.thread_shift, words_at(address(event))[lane] + 0

@@ -23,7 +23,7 @@ from warplab.gpu.core.layout import ACCESS
 from warplab.gpu.core.native import address_of, copy_of
 from warplab.gpu.execution import Burst
 
-LEAST_ROOM = 2**21
+LEAST_ROOM = 2**24  # bytes. With less, a small array would need many replays to save next to nothing
 # The shares of the copied arrays, and of the rest, that are left for shadows. Each array may have a map of what is set.
 # A checkpoint copies that too, and so does a rehearsal on the second core, if a third of the arrays is only read.
 ROOM_OF_COPIED, ROOM_OF_REST = 0.6, 1.8

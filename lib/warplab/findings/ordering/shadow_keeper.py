@@ -29,6 +29,11 @@ _BYTES_PER_POOLED = 512  # of a large array. A group in the pool takes 64 for ea
 Parts = dict[str, np.ndarray]
 
 
+def set_fields(shadow: np.void, **values: int) -> None:
+    for name, value in values.items():
+        shadow[name] = value
+
+
 def lay_out(shadow: np.void, **words: int) -> Parts:
     """Zeros for some of its fields to point to. Only what is written takes memory."""
     memory, parts = sparse_zeros(sum(words.values()), np.int64), Parts()
@@ -107,9 +112,8 @@ class ShadowKeeper:
         keeps_all = self._execution.settings.is_plain or index >= self._execution.regions.size
         limit = groups if keeps_all else max(LEAST_LIMIT, size // _BYTES_PER_POOLED)
         shape_count = min(max(LEAST_SHAPES, 1 << (limit // 16).bit_length()), _MOST_SHAPES)
-        shadow["size"], shadow["groups"], shadow["shift"], shadow["pooled"] = size, groups, shift, 0
-        shadow["limit"], shadow["shape_count"], shadow["thread_shift"] = limit, shape_count, self._thread_shift
-        shadow["is_lean"] = shift < 2 and groups > limit
+        set_fields(shadow, size=size, groups=groups, shift=shift, thread_shift=self._thread_shift)
+        set_fields(shadow, pooled=0, limit=limit, shape_count=shape_count, is_lean=shift < 2 and groups > limit)
         if groups > limit and index not in self._execution.memory.heap_regions:
             self._large.add(index)
         self.parts[index] = lay_out(

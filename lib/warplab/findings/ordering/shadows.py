@@ -52,8 +52,12 @@ class Shadow(Record):
     tags: int  # see `race_screen`
     # The rest is for `sieve`.
     find: int  # 0 while it is kept in groups
-    unit_shift: int  # what `shift` was when it was sifted, and the least that it ever became
-    fine_shift: int
+    bits: int  # the table that this reads first, and how to go from an offset to its byte there
+    bits_shift: int
+    first_offset: int  # it follows no cell outside these
+    last_offset: int
+    unit_shift: int  # what `shift` was when it was sifted
+    fine_shift: int  # and at the end of the launch
     kinds: int
     doubts: int
     recent: int

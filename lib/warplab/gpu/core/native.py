@@ -246,6 +246,14 @@ def count_lanes(builder: Any, mask: Any) -> Any:
 
 
 @integer_function
+def prefetch(builder: Any, start: Any) -> None:
+    """Asks for a cache line that will soon be written, so that the waits for several overlap. Any address will do."""
+    pointer, word = builder.inttoptr(start, ir.IntType(8).as_pointer()), ir.IntType(32)
+    signature = ir.FunctionType(ir.VoidType(), [pointer.type, word, word, word])
+    builder.call(builder.module.declare_intrinsic("llvm.prefetch.p0", (), signature), [pointer, *map(word, (1, 3, 1))])
+
+
+@integer_function
 def fill_bytes(builder: Any, start: Any, count: Any, value: Any) -> None:
     byte = ir.IntType(8)
     cgutils.memset(builder, builder.inttoptr(start, byte.as_pointer()), count, builder.trunc(value, byte))
