@@ -24,7 +24,8 @@ __global__ void k(unsigned char *cells, const int *places, int first_words) {
 @pytest.mark.parametrize("earlier", [0, 5000, 20011, 26999])
 @pytest.mark.parametrize("first_words", [0, 64])
 def test_the_earlier_thread_is_remembered_however_the_shadow_was_remade(earlier, first_words, monkeypatch, every_way):
-    monkeypatch.setattr(shadow_keeper, "GROUPS_AT_A_TIME", 500)
+    monkeypatch.setattr(shadow_keeper, "GROUPS_AT_A_TIME", 512)
+    monkeypatch.setattr(shadow_keeper, "_GROUPS_GIVEN_BACK", 3072)
     count = BLOCKS * THREADS
     places = np.random.default_rng(earlier).permutation(ROUNDS * count).astype(np.int32).reshape(ROUNDS, count)
     kernel, cells = warplab.cuda_c(SOURCE)["k"][BLOCKS, THREADS], np.zeros(ROUNDS * count + 256, np.uint8)

@@ -51,8 +51,8 @@ class RaceObserver(Observer):
     def findings(self) -> Iterable[Finding]:
         for races, burst in self._search.races_in_doubt():
             self._report(races, burst)
-        for (cause, distance), (_, *race) in sorted(self._firsts.items(), key=lambda item: item[1].moment):
-            self.add(cause, self._counts[cause, distance], functools.partial(self._describe, *race), rank=distance)
+        for (cause, distance), first in sorted(self._firsts.items(), key=lambda item: item[1].moment):
+            self.add(cause, self._counts[cause, distance], functools.partial(self._describe, first), rank=distance)
         return super().findings()
 
     def _report(self, conflicts: np.ndarray, burst: Burst) -> None:
@@ -84,7 +84,8 @@ class RaceObserver(Observer):
         """Code that counts on a warp running in step races on every line, and has one cure."""
         return IN_ONE_WARP if finding.explanation == IN_ONE_WARP else super().identity(finding)
 
-    def _describe(self, earlier: Access, later: Access, region: int, offset: int, has_landed: bool) -> Finding | None:
+    def _describe(self, race: _First) -> Finding | None:
+        _, earlier, later, region, offset, has_landed = race
         scene, apart, diagnosis = self.scene, earlier.block != later.block, None
         if apart and scene.verb(later.pc) != "updates" and later.pc in elected_by(scene.execution.program, earlier.pc):
             return None

@@ -1,4 +1,4 @@
-"""Finds the races of a launch, in less than twice the memory of its arrays.
+"""Finds the races of a launch, in less than twice the memory of its arrays, if those are large.
 
 A race is a conflict that the `Scanner` finds and no `Ordering` explains. An array whose shadow would be too large is
 sifted instead. Its races are found after the launch, by replays that each follow as many cells in doubt as fit.
@@ -24,8 +24,8 @@ from warplab.gpu.core.native import address_of, copy_of
 from warplab.gpu.execution import Burst
 
 LEAST_ROOM = 2**24  # bytes. With less, a small array would need many replays to save next to nothing
-# The shares of the copied arrays, and of the rest, that are left for shadows. Each array may have a map of what is set.
-# A checkpoint copies that too, and so does a rehearsal on the second core, if a third of the arrays is only read.
+# What is left for shadows, of twice the arrays' size. An array may have a map of what is set, an eighth as large, and a
+# checkpoint copies both. Where a third of the arrays is only read, an index rehearsal may hold copies too.
 ROOM_OF_COPIED, ROOM_OF_REST = 0.6, 1.8
 _EVENTS_IN_USE = 16
 
@@ -38,6 +38,14 @@ class _Turn(NamedTuple):
     position: int
     scanner: Scanner
     ordering: Ordering
+
+
+def _last_used(events: np.ndarray, region: int, widths: np.ndarray) -> np.ndarray:
+    """The offsets of all the bytes in its last few accesses."""
+    last = events[np.flatnonzero((events["kind"] == ACCESS) & (events["region"] == region))[-_EVENTS_IN_USE:]]
+    within = np.arange(widths.max())
+    is_used = lanes_of(last)[..., None] & (within < widths[last["pc"], None, None])
+    return (last["offsets"][..., None] + within)[is_used]
 
 
 class Search:
@@ -74,12 +82,7 @@ class Search:
     def _sift(self, burst: Burst, region: int, position: int) -> None:
         ops, events = self._execution.ops, copy_of(burst.events)
         note("sifted", f"an array of {self._execution.regions['size'][region]:,} bytes")
-        last = events[:position][(events["kind"] == ACCESS)[:position] & (events["region"] == region)[:position]]
-        in_use = [
-            np.add.outer(event["offsets"][lanes], np.arange(ops["width"][event["pc"]])).ravel()
-            for event, lanes in zip(last[-_EVENTS_IN_USE:], lanes_of(last[-_EVENTS_IN_USE:]), strict=True)
-        ]
-        doubts = Doubts(self._scanner.keeper, region, ops, np.concatenate([np.empty(0, int), *in_use]))
+        doubts = Doubts(self._scanner.keeper, region, ops, _last_used(events[:position], region, ops["width"]))
         kept = burst._replace(events=events, address=address_of(events))
         self._turns[region] = _Turn(doubts, kept, position, self._scanner.fork(), self._ordering.fork())
         self._checkpoint.take()

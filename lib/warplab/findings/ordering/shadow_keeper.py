@@ -22,9 +22,11 @@ from warplab.gpu.execution import Execution
 
 LEAST_LIMIT = 2**13  # groups in the pool
 LEAST_SHAPES = 2**10
-GROUPS_AT_A_TIME = 2**11  # that are carried over before their memory is given back
+GROUPS_AT_A_TIME = 2**11  # that are carried over
+_GROUPS_GIVEN_BACK = 2**15  # at a time
 _MOST_SHAPES = 2**14
 _BYTES_PER_POOLED = 512  # of a large array. A group in the pool takes 64 for each plane
+_SIEVE_BITS = 3  # for each cell
 
 Parts = dict[str, np.ndarray]
 
@@ -44,20 +46,21 @@ def lay_out(shadow: np.void, **words: int) -> Parts:
 
 
 def drain(old: np.void, parts: Parts) -> Iterator[tuple[int, int]]:
-    """The start and the end of each stretch of its groups. Afterwards their memory is given back, but for the pool."""
+    """The start and the end of each stretch of its groups. Their memory is soon given back, but for the pool."""
     groups = int(old["groups"])
     for start in range(0, groups, GROUPS_AT_A_TIME):
         yield start, (end := min(start + GROUPS_AT_A_TIME, groups))
-        if start // GROUPS_AT_A_TIME % 16 == 15:
+        if not end % _GROUPS_GIVEN_BACK:
             for plane in (*parts["summaries"].reshape(PLANES, -1), parts["shape_numbers"].view(np.uint16)):
                 give_back(plane[:end])
 
 
 def _bytes_at_most(shadow: np.void) -> int:
     if shadow["find"]:
-        return int(3 * shadow["size"] >> shadow["unit_shift"] + 3)
+        return int(shadow["size"] >> shadow["unit_shift"]) * _SIEVE_BITS // 8
     planes = 1 + 2 * bool(shadow["was_read"]) + 2 * bool(shadow["atomic_flags"])
-    return int(shadow["groups"] * (8 * (1 if shadow["is_lean"] else planes) + 2) + shadow["pooled"] * 64 * planes)
+    group_bytes = 8 * (1 if shadow["is_lean"] else planes) + 2  # its summaries, and the number of its shape
+    return int(shadow["groups"] * group_bytes + shadow["pooled"] * 8 * GROUP * planes)
 
 
 @entry
