@@ -27,6 +27,18 @@ def test_python_numbers_become_the_types_that_the_kernel_takes():
     assert y.copy_to_host().tolist() == [3, 3, 3, 1]
 
 
+def test_integers_of_128_bits_compile_as_under_nvcc():
+    source = """
+    __global__ void k(unsigned long long *x) {
+        x += 3 * threadIdx.x;
+        x[0] = (unsigned __int128)x[0] * x[1] % x[2];
+    }"""
+    x = np.random.default_rng(0).integers(1, 2**64, (32, 3), np.uint64)
+    expected = [a * b % modulus for a, b, modulus in x.tolist()]
+    warplab.cuda_c(source)["k"][1, 32](x)
+    assert x[:, 0].tolist() == expected
+
+
 def test_a_template_is_compiled_when_it_is_named():
     out = np.zeros(1, np.int64)
     warplab.cuda_c(SOURCE)["fill<7>"][1, 1](out)

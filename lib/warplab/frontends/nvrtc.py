@@ -39,7 +39,8 @@ def compile_to_ptx(
     source: str, file_name: str, target: int, options: tuple[str, ...] = (), expression: str = ""
 ) -> tuple[str, str]:
     """The PTX, and the symbol of `expression`: a kernel's name, with any template arguments."""
-    flags = [f"--gpu-architecture=compute_{architecture(target)}", "--std=c++17", "--generate-line-info", *options]
+    flags = [f"--gpu-architecture=compute_{architecture(target)}", "--std=c++17", "--generate-line-info"]
+    flags += "--device-int128", *options  # nvcc has that type unasked
     flags += [f"--include-path={folder}" for folder in _toolkit_includes()]
     program = _checked(nvrtc.nvrtcCreateProgram(source.encode(), file_name.encode(), 0, [], []))
     try:
