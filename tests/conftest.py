@@ -58,3 +58,9 @@ def l4():
 @pytest.fixture
 def every_way(monkeypatch):
     monkeypatch.setattr(VirtualMachine, "run", oracle.run_every_way)
+
+
+@pytest.fixture
+def one_way(monkeypatch):
+    """Even under --oracle, for a test of how a launch is checked."""
+    monkeypatch.setattr(VirtualMachine, "run", oracle.run_once)

@@ -14,7 +14,7 @@ from warplab.findings.ordering import backlog, doubts, search, shadow_keeper
 from warplab.gpu.fusing import tiers
 from warplab.gpu.loading.program import load_program
 
-_run, _races_in = VirtualMachine.run, search.Search.races_in
+run_once, _races_in = VirtualMachine.run, search.Search.races_in
 
 
 def _digest(burst):
@@ -65,7 +65,7 @@ def _outcome(machine, report):
 
 def run_every_way(machine, launch, gpu=0, notes_touches=False):
     if machine.estimate:
-        return _run(machine, launch, gpu)
+        return run_once(machine, launch, gpu)
     gc.disable()  # or it could free an old array between two of the runs
     try:
         return _compare(machine, launch, gpu, notes_touches)
@@ -78,7 +78,7 @@ def _compare(machine, launch, gpu, notes_touches):
     machine.variables_of(launch.module, gpu).load(program.variables, program.function_addresses)
     before, work_left = [(array, array.copy()) for array in _arrays(machine)], machine.allowance.total
     with mock.patch.dict(os.environ, WARPLAB_PLAIN="1"):
-        expected = _outcome(machine, _run(machine, launch, gpu, notes_touches))
+        expected = _outcome(machine, run_once(machine, launch, gpu, notes_touches))
     for way, changes in WAYS.items():
         for array, saved in before:
             array[:] = saved
@@ -87,6 +87,6 @@ def _compare(machine, launch, gpu, notes_touches):
         with contextlib.ExitStack() as stack:
             for module, values in changes.items():
                 stack.enter_context(mock.patch.multiple(module, **values))
-            report = _run(machine, launch, gpu, notes_touches)
+            report = run_once(machine, launch, gpu, notes_touches)
         np.testing.assert_equal(_outcome(machine, report), expected, f"{launch.code.name}, {way}")
     return report

@@ -14,7 +14,7 @@ from warplab.gpu.fusing import tiers
 
 
 @pytest.fixture(autouse=True)
-def replays(monkeypatch):
+def replays(one_way, monkeypatch):
     """Each as it ends. Bursts are short, so that there are many to go back over."""
     monkeypatch.setattr(execution, "_EVENTS_PER_BURST", 8)
     ended, replay = [], checkpoint.Checkpoint.replay

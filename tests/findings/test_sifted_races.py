@@ -134,6 +134,41 @@ def test_a_replay_knows_the_order_that_fences_gave(waits, no_room, notes):
     assert "for 1 cells in doubt" in notes()
 
 
+IN_A_CLUSTER = """
+__global__ void __cluster_dims__(2, 1, 1) k(int *x, const int *places, int *out, bool waits) {
+    int i = blockIdx.x * blockDim.x + threadIdx.x;
+    x[i] = i;
+    if (waits) asm volatile("barrier.cluster.arrive.release; barrier.cluster.wait.acquire;" ::: "memory");
+    out[i] = x[places[i]];
+}"""
+
+
+@pytest.mark.parametrize("waits", [True, False])
+def test_a_replay_knows_what_a_cluster_had_waited_for(waits, h100, every_way, notes):
+    places = np.random.default_rng(0).permutation(1024).astype(np.int32)
+    arrays = np.zeros(1024, np.int32), places, np.zeros(1024, np.int32)
+    assert bool(findings_of(warplab.cuda_c(IN_A_CLUSTER)["k"][2, 512], *arrays, np.bool_(waits))) != waits
+    assert "cells in doubt" in notes()
+
+
+def test_the_wide_cells_of_bulk_copies_are_split_in_a_replay(h100, every_way, notes):
+    source = """
+    __global__ void k(int4 *x, const int *places) {
+        __shared__ int4 own[64];
+        int i = blockIdx.x * blockDim.x + threadIdx.x;
+        own[threadIdx.x] = make_int4(i, i, i, i);
+        unsigned from = __cvta_generic_to_shared(own + threadIdx.x);
+        if (i < 1000) asm volatile(
+            "fence.proxy.async; cp.async.bulk.global.shared::cta.bulk_group [%0], [%1], 16;"
+            "cp.async.bulk.commit_group; cp.async.bulk.wait_group 0;" :: "l"(x + places[i]), "r"(from) : "memory");
+        if (i == 1023) ((char *)(x + places[900]))[13] = 1;
+    }"""
+    places = np.random.default_rng(0).permutation(1000).astype(np.int32)
+    (finding,) = findings_of(warplab.cuda_c(source)["k"][16, 64], np.zeros(2000, np.int64), places)
+    assert "thread 4 of block 14" in finding.message
+    assert "for 1 cells in doubt" in notes()
+
+
 @pytest.mark.parametrize(
     "use",
     [
@@ -143,7 +178,7 @@ def test_a_replay_knows_the_order_that_fences_gave(waits, no_room, notes):
         "int old = x[place]; __syncthreads(); x[places[i ^ 32]] = old;",
     ],
 )
-def test_usual_kernels_need_no_replay(use, no_room, notes, monkeypatch):
+def test_usual_kernels_need_no_replay(use, one_way, no_room, notes, monkeypatch):
     monkeypatch.setattr(doubts, "RECENT_CELLS", 256)
     source = f"""
     __global__ void k(int *x, const int *places) {{
