@@ -53,6 +53,13 @@ BODIES = {
         tile[threadIdx.x] = own[x[i] % 16];
         __syncthreads();
         x[i] = tile[63 - threadIdx.x] + tile[0];""",
+    "races on shared memory": """
+        __shared__ int tile[64];
+        tile[threadIdx.x] = 1;
+        __syncthreads();
+        int other = threadIdx.x % 12 == blockIdx.x ? 0 : tile[threadIdx.x ^ 32];
+        for (int turn = 0; turn < 5; turn++) x[i] += other;
+        ((volatile int *)tile)[threadIdx.x] = other;""",
     "reads what is set only later": "if (unset[(i + 64) % 768] > 5) x[i] += 1; unset[i] = i; x[i] *= 2;",
     "is stopped": "x[i] += 1; x[i ^ 1] += __syncthreads_or(0); assert(i != 700);",
 }
@@ -109,12 +116,16 @@ def test_code_that_was_compiled_after_the_checkpoint_goes_on_from_it(monkeypatch
 def test_what_the_host_writes_meanwhile_to_its_own_memory_stays(monkeypatch):
     """As another of its threads may, in a part of the array that the kernel leaves alone."""
     x = cuda.managed_array(2048, np.int64)
-    x[:], bursts = np.arange(2048), []
+    x[:], bursts, plain_races_in = np.arange(2048), [], Search.races_in
 
     def races_in(self, burst):
         x[-1] += 1
         bursts.append(burst.number)
-        return oracle.races_in_with_replays(self, burst)
+        self._checkpoint.take()
+        if burst.number in (5, 20):
+            for present in (1, burst.number):  # as when one replay needs another
+                assert len(list(self._checkpoint.replay(present))) == present - 1
+        return plain_races_in(self, burst)
 
     monkeypatch.setattr(Search, "races_in", races_in)
     _steps[16, 64](x)

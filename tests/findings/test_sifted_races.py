@@ -114,6 +114,18 @@ def test_cells_in_doubt_are_shared_out_among_replays(room, every_way, notes, mon
     assert max(counts) <= max(1, room // 24)  # each has been read and written, so it takes three stamps
 
 
+def test_the_first_lane_is_named_whichever_replay_finds_it(every_way, notes, monkeypatch):
+    source = """
+    __global__ void k(int *x, const int *places) {
+        x[places[min(blockIdx.x, 10) * 32 + threadIdx.x]] = blockIdx.x + 1;
+    }"""
+    monkeypatch.setattr(search.Search, "_room", lambda _: 0)
+    places = np.random.default_rng(0).permutation(352).astype(np.int32)
+    (finding,) = findings_of(warplab.cuda_c(source)["k"][12, 32], np.zeros(352, np.int32), places)
+    assert "thread 0 of block 11 writes" in finding.message
+    assert notes().count("for 1 cells in doubt") >= 32
+
+
 HANDED_ON = """
 __global__ void k(unsigned char *cells, const int *places, int *done, int *out, bool waits) {
     int i = blockIdx.x * blockDim.x + threadIdx.x;

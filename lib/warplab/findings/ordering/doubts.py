@@ -11,7 +11,6 @@ from warplab.gpu.addresses import round_up
 from warplab.gpu.core.native import address_of, use_large_pages
 
 RECENT_CELLS = 2**13  # in each of its two tables. A power of two
-_MOST_PARTS = 16  # of one cell
 
 
 def _planes_of(shadow: np.void) -> int:
@@ -69,7 +68,7 @@ class Doubts:
         keeper.shadows[self._region] = self._sieve
         shadow, shift = keeper.shadows[self._region], self._shift
         words = self._ranks.searchsorted(np.array([share[0], share[-1]], np.uint32), "right").tolist()
-        start, end, places = 64 * (words[0] - 1), 64 * words[1], round_up(self._places_for(len(share)), _MOST_PARTS)
+        start, end, places = 64 * (words[0] - 1), 64 * words[1], round_up(self._places_for(len(share)), GROUP)
         keeper.parts[self._region] = parts = lay_out(shadow, pool=_planes_of(shadow) * places)
         use_large_pages(parts["pool"])
         set_fields(shadow, find=sieve.find_in_doubt.address, bits=shadow["doubts"], bits_shift=shift + 3)
