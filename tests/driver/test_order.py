@@ -7,7 +7,6 @@ from hypothesis import strategies as st
 
 from warplab.driver.calls import Driver
 from warplab.driver.virtual.machine import VirtualMachine
-from warplab.findings.footprint import Ranges
 from warplab.gpu.devices import DEVICES
 
 T4, SIZE = DEVICES["t4"], 12
@@ -92,14 +91,6 @@ def test_a_race_is_found_exactly_where_the_graph_has_one(program):
         assert first_race_by_driver(program) == race
         program = program[:race] + program[race + 1 :]
     assert first_race_by_driver(program) is None
-
-
-@settings(max_examples=200, derandomize=True, deadline=None, database=None)
-@given(*[st.lists(st.tuples(st.integers(0, 60), st.integers(1, 9)), min_size=1, max_size=8)] * 2)
-def test_ranges_share_what_sets_of_bytes_do(one, other):
-    ours = [Ranges.union([Ranges.of(*span) for span in spans]) for spans in (one, other)]
-    sets = [{byte for start, size in spans for byte in range(start, start + size)} for spans in (one, other)]
-    assert (ours[0].size, ours[0].bytes_shared_with(ours[1])) == (len(sets[0]), len(sets[0] & sets[1]))
 
 
 @pytest.mark.parametrize(

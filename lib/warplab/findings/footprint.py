@@ -1,79 +1,31 @@
 """The exact bytes of global memory that a launch reads and writes, for holding it against other streams."""
 
+import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
-from typing import Literal, Self
+from typing import Literal, NamedTuple
 
 import numpy as np
 
+from warplab.findings.byte_sets import ByteSet
 from warplab.findings.finding import Step
+from warplab.findings.marks import Marks, Site, mark
 from warplab.findings.scene import Scene
-from warplab.gpu.addresses import OFFSET_BITS, PC_BITS
-from warplab.gpu.core.layout import ACCESS, BLOCK_SCOPE, STRONG, event_at
-from warplab.gpu.core.native import address_of, bytes_at, entry, longs_at, words_at
+from warplab.gpu.addresses import PC_BITS
+from warplab.gpu.core.layout import ACCESS, BLOCK_SCOPE, STRONG
+from warplab.gpu.core.native import address_of
+from warplab.gpu.core.records import address_of_record
 from warplab.gpu.execution import Burst
 
 Verb = Literal["reads", "writes", "updates"]
 _SYSTEM_WIDE = re.compile(r"\.(?:sys|volatile)\b")
-_LOOSE_RANGES = 2**16  # that may gather before they are merged
-
-
-def _joined(starts: np.ndarray, ends: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Sorted, with those that touch made one."""
-    by_start = np.argsort(starts, kind="stable")
-    starts, reach = starts[by_start], np.maximum.accumulate(ends[by_start])
-    gaps = starts[1:] > reach[:-1]
-    return starts[np.r_[True, gaps]], reach[np.r_[gaps, True]]
-
-
-class Ranges:
-    """Of bytes: at least one, sorted and apart."""
-
-    def __init__(self, starts: np.ndarray, ends: np.ndarray) -> None:
-        self.starts, self.ends = starts, ends
-        self._low, self._high = int(starts[0]), int(ends[-1])
-
-    @classmethod
-    def of(cls, start: int, size: int) -> Self:
-        return cls(np.array([start]), np.array([start + size]))
-
-    @classmethod
-    def union(cls, parts: Sequence[Self]) -> Self:
-        return cls(*_joined(*map(np.concatenate, zip(*((part.starts, part.ends) for part in parts), strict=True))))
-
-    def __hash__(self) -> int:
-        return hash((self._low, self._high, self.starts.size))
-
-    def __eq__(self, other: object) -> bool:
-        return (
-            isinstance(other, Ranges)
-            and np.array_equal(self.starts, other.starts)
-            and np.array_equal(self.ends, other.ends)
-        )
-
-    @property
-    def size(self) -> int:
-        return int((self.ends - self.starts).sum())
-
-    def as_flags(self, size: int) -> np.ndarray:
-        edges = np.zeros(size + 1, np.int8)
-        edges[self.starts], edges[self.ends] = 1, -1
-        return edges.cumsum(dtype=np.int8)[:size].view(bool)
-
-    def moved(self, offset: int) -> "Ranges":
-        return Ranges(self.starts + offset, self.ends + offset) if offset else self
-
-    def bytes_shared_with(self, other: "Ranges") -> int:
-        if self._low >= other._high or other._low >= self._high:
-            return 0
-        return self.size + other.size - Ranges.union([self, other]).size
 
 
 @dataclass(frozen=True)
 class Touch:
     verb: Verb
-    ranges: Ranges
+    bytes: ByteSet
     array: str  # in the student's words
     step: Step | None = None  # the kernel's line; a copy has none
     is_atomic: bool = False
@@ -84,82 +36,70 @@ class Touch:
         return self.verb != "reads"
 
 
-@entry
-def _follow_ranges(events: int, count: int, widths: int, is_watched: int, open_ranges: int, closed: int) -> int:
-    """Each op has a range that grows while its accesses carry on from it. Returns how many were closed."""
-    filled = 0
-    for position in range(count):
-        event = event_at(events, position)
-        if event.kind == ACCESS and bytes_at(is_watched)[event.region] and words_at(widths)[event.pc]:
-            site, width = (event.region + 0 << PC_BITS | event.pc) << OFFSET_BITS, words_at(widths)[event.pc] + 0
-            latest = longs_at(open_ranges + 16 * event.pc)
-            low, high = latest[0], latest[1]
-            for lane in range(32):
-                if event.lanes >> lane & 1:
-                    start = site + event.offsets[lane]
-                    if low <= start <= high:
-                        high = max(high, start + width)
-                    else:
-                        longs_at(closed)[2 * filled], longs_at(closed)[2 * filled + 1] = low, high
-                        filled += high != 0
-                        low, high = start, start + width
-            latest[0], latest[1] = low, high
-    return filled
+class Group(NamedTuple):
+    """Of ops in one array."""
+
+    region: int
+    pc: int  # the first
+    lowest: int  # of that one's offsets
+    bytes: ByteSet
 
 
 class Footprint:
-    """Each range is kept as a region, an op and an offset in one number, so that one sort serves all."""
-
-    def __init__(self, scene: Scene, is_watched: np.ndarray, is_followed: np.ndarray | bool = True) -> None:
+    def __init__(self, scene: Scene, is_watched: np.ndarray, is_followed: np.ndarray) -> None:
         """A flag for each region, and one for each op."""
-        self._scene, ops = scene, scene.execution.ops
-        self._is_watched = is_watched  # kept alive, since compiled code reads it by its address
-        self._open, self._closed = np.zeros((ops.size, 2), np.uint64), np.empty((0, 2), np.uint64)
-        self._widths = ops["width"] * is_followed
-        self._tables = address_of(self._widths), address_of(is_watched), address_of(self._open)
-        self._parts: list[tuple[np.ndarray, np.ndarray]] = []
-        self._room = _LOOSE_RANGES
+        self._scene, self._is_watched, self._is_followed = scene, is_watched, is_followed
+        self._marks: dict[tuple[int, Hashable], dict[int, Marks]] = {}  # by region and group, and then by shift
+        self._sites: dict[int, tuple[Site, Marks]] = {}  # by region and op, in one number
+
+    def _group_of(self, pc: int) -> Hashable:
+        """What ops share if their bytes are noted together."""
+        return None
+
+    def _site(self, key: int) -> tuple[Site, Marks]:
+        if key not in self._sites:
+            index, pc = divmod(key, 2**PC_BITS)
+            region, width = self._scene.execution.regions[index], int(self._scene.execution.ops["width"][pc])
+            shift = math.gcd(width, int(region["start"])).bit_length() - 1
+            if shift not in (by_shift := self._marks.setdefault((index, self._group_of(pc)), {})):
+                by_shift[shift] = Marks(int(region["size"]), shift)
+            self._sites[key] = by_shift[shift].site(width), by_shift[shift]
+        return self._sites[key]
 
     def observe(self, burst: Burst) -> None:
-        if not burst.has(ACCESS):
-            return
-        if self._closed.shape[0] < 32 * burst.events.size:
-            self._closed = np.empty((64 * burst.events.size, 2), np.uint64)
-        if not (count := _follow_ranges(burst.address, burst.events.size, *self._tables, address_of(self._closed))):
-            return
-        self._parts.append((self._closed[:count, 0].copy(), self._closed[:count, 1].copy()))
-        self._room -= self._parts[-1][0].size
-        if self._room < 0:
-            self._room = _LOOSE_RANGES + self._merge()[0].size
+        positions = np.flatnonzero(burst.events["kind"] == ACCESS)
+        regions, pcs = burst.events["region"][positions], burst.events["pc"][positions]
+        is_wanted = self._is_watched[regions] & self._is_followed[pcs]
+        keys, places = np.unique((regions.astype(np.int64) << PC_BITS | pcs)[is_wanted], return_inverse=True)
+        used, positions = list(map(self._site, keys.tolist())), positions[is_wanted]
+        sites = np.array([address_of_record(site) for site, _ in used], np.int64)[places]
+        mark(burst.address, address_of(positions), address_of(sites), sites.size)
+        for marks in {marks for _, marks in used} if burst.number > 1 else ():
+            marks.tidy()
 
-    def _merge(self) -> tuple[np.ndarray, np.ndarray]:
-        self._parts = [_joined(*map(np.concatenate, zip(*self._parts, strict=True)))]
-        return self._parts[0]
+    def groups(self) -> Iterator[Group]:
+        """Only once, in the order of their regions and ops."""
+        for key, (site, _) in sorted(self._sites.items()):
+            region, pc = divmod(key, 2**PC_BITS)
+            if by_shift := self._marks.pop((region, self._group_of(pc)), None):
+                yield Group(region, pc, site.lowest, ByteSet.union([marks.take() for marks in by_shift.values()]))
 
-    def by_site(self) -> Iterator[tuple[int, int, Ranges]]:
-        """For each region and op."""
-        if not (still_open := self._open[self._open[:, 1] != 0]).size:
-            return
-        self._parts.append((still_open[:, 0], still_open[:, 1]))
-        starts, ends = self._merge()
-        sites, firsts = np.unique(starts >> OFFSET_BITS, return_index=True)
-        offsets = (np.split((edges % 2**OFFSET_BITS).astype(np.int64), firsts[1:]) for edges in (starts, ends))
-        for site, *edges in zip(sites.tolist(), *offsets, strict=True):
-            yield site >> PC_BITS, site % 2**PC_BITS, Ranges(*edges)
+
+class TouchLog(Footprint):
+    def __init__(self, scene: Scene, is_watched: np.ndarray) -> None:
+        super().__init__(scene, is_watched, scene.execution.ops["width"] != 0)
+
+    def _group_of(self, pc: int) -> tuple[Verb, Step, bool, bool]:
+        scene = self._scene
+        is_atomic = bool(scene.execution.ops["flags"][pc] & (STRONG | BLOCK_SCOPE) == STRONG)
+        is_for_the_host = is_atomic and bool(_SYSTEM_WIDE.search(scene.execution.program.instructions[pc].opcode))
+        return scene.verb(pc), scene.step(pc, ""), is_atomic, is_for_the_host
 
     def touches(self) -> list[tuple[int, Touch]]:
-        """One for each array and line, with the address from which its ranges count."""
-        scene = self._scene
-        groups: dict[tuple[int, Verb, Step, bool, bool], tuple[int, list[Ranges]]] = {}
-        for region, pc, ranges in self.by_site():
-            is_atomic = bool(scene.execution.ops["flags"][pc] & (STRONG | BLOCK_SCOPE) == STRONG)
-            is_for_the_host = is_atomic and bool(_SYSTEM_WIDE.search(scene.execution.program.instructions[pc].opcode))
-            key = region, scene.verb(pc), scene.step(pc, ""), is_atomic, is_for_the_host
-            groups.setdefault(key, (pc, []))[1].append(ranges)
-        touches = []
-        for (region, verb, step, *kinds), (pc, parts) in groups.items():
-            element = scene.element(region, parts[0].starts[0], pc)
+        """One for each array and line, with the address from which its bytes count."""
+        scene, touches = self._scene, []
+        for region, pc, lowest, bytes_ in self.groups():
+            element, (verb, step, *kinds) = scene.element(region, lowest, pc), self._group_of(pc)
             array = f"{element.kind} `{element.name}`" if element.name else f"a {element.kind}"
-            touch = Touch(verb, Ranges.union(parts), array, step, *kinds)
-            touches.append((int(scene.execution.regions["start"][region]), touch))
+            touches.append((int(scene.execution.regions["start"][region]), Touch(verb, bytes_, array, step, *kinds)))
         return touches

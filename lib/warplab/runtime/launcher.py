@@ -15,7 +15,7 @@ from warplab.debugging import is_plain
 from warplab.findings import collect
 from warplab.findings.checks.races import RaceObserver
 from warplab.findings.finding import Finding
-from warplab.findings.footprint import Footprint
+from warplab.findings.footprint import TouchLog
 from warplab.findings.observer import Observer
 from warplab.findings.ordering.read_only import read_only_regions
 from warplab.findings.scene import Scene
@@ -200,11 +200,11 @@ class Launcher:
         resident_blocks = self._occupancy.blocks_per_sm * self._device.sm_count
         return Settings(resident_blocks, self._allowance.per_thread, tracks_unset=checks, is_plain=is_plain())
 
-    def _footprint(self, scene: Scene, notes_touches: bool) -> Footprint | None:
+    def _footprint(self, scene: Scene, notes_touches: bool) -> TouchLog | None:
         """Touches of the host's memory are always noted."""
         is_watched = np.zeros(scene.execution.regions.size, bool)
         is_watched[slice(FIRST_LARGE_REGION, None) if notes_touches else self._memory.mapped_regions] = True
-        return Footprint(scene, is_watched) if is_watched.any() else None
+        return TouchLog(scene, is_watched) if is_watched.any() else None
 
     def run(self, checks: bool, notes_touches: bool = False) -> Outcome:
         settings = self._settings(checks)

@@ -23,7 +23,7 @@ class AccessLog:
     def add(self, access: Access) -> None:
         """It replaces one like it in its stream: whatever races with the older one races with this too."""
         earlier = self._blocks.setdefault(access.block, {}).setdefault(access.work.stream, {})
-        earlier.pop(key := (access.touch.verb, access.touch.is_atomic, access.touch.ranges), None)
+        earlier.pop(key := (access.touch.verb, access.touch.is_atomic, access.touch.bytes), None)
         earlier[key] = access
 
     def pending(self, block: Hashable, is_over: IsOver = lambda *_: False) -> Iterator[Access]:
@@ -40,7 +40,7 @@ class AccessLog:
         for earlier in self.pending(later.block, lambda stream, tick: seen.get(stream, 0) >= tick):
             is_safe = earlier.touch.is_atomic and touch.is_atomic and earlier.work.stream.gpu == later.work.stream.gpu
             conflicts = (earlier.touch.writes or touch.writes) and not is_safe
-            if conflicts and (shared := touch.ranges.bytes_shared_with(earlier.touch.ranges)):
+            if conflicts and (shared := touch.bytes.bytes_shared_with(earlier.touch.bytes)):
                 yield earlier, shared
 
     def forget(self, block: Hashable) -> None:

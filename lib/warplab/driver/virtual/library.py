@@ -6,8 +6,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from warplab.driver.commands import Operate
+from warplab.findings.byte_sets import ByteSet
 from warplab.findings.finding import Finding
-from warplab.findings.footprint import Ranges, Touch, Verb
+from warplab.findings.footprint import Touch, Verb
 from warplab.gpu.launch import ArrayInfo, Pointer
 from warplab.gpu.memory import Memory
 from warplab.perf.libraries import LibraryWork
@@ -95,7 +96,6 @@ def touches(operation: Operate, most_rows: float) -> Iterator[tuple[int, Touch]]
     for verb, pointer in (*verbs, *(("writes", pointer) for pointer in operation.writes)):
         run, axes = _rows(_array(pointer))
         if not axes:
-            yield pointer.address, Touch(verb, Ranges.of(0, run), _array(pointer).name)
+            yield pointer.address, Touch(verb, ByteSet.of(0, run), _array(pointer).name)
         elif math.prod(length for _, length in axes) <= most_rows:
-            starts = _starts(axes)
-            yield pointer.address, Touch(verb, Ranges.union([Ranges(starts, starts + run)]), _array(pointer).name)
+            yield pointer.address, Touch(verb, ByteSet.of_runs(_starts(axes), run), _array(pointer).name)

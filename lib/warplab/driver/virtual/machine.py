@@ -16,8 +16,8 @@ from warplab.driver.virtual.observed import Observed
 from warplab.driver.virtual.order import Moment, Order
 from warplab.driver.virtual.page_guard import MakeGuard
 from warplab.driver.virtual.watching import Watcher
+from warplab.findings.byte_sets import ByteSet
 from warplab.findings.finding import Finding
-from warplab.findings.footprint import Ranges
 from warplab.gpu.devices import Device
 from warplab.gpu.launch import Code, Launch
 from warplab.gpu.loading.program import function_addresses, link
@@ -149,7 +149,7 @@ class VirtualMachine(Observed):
     def host_reads(self, memory: np.ndarray) -> None:
         """For a reader that no guarded page would notice."""
         if place := self._watcher.pinned.find(memory):
-            self._watcher.pinned.host_uses(place[0], Ranges.of(place[1], memory.nbytes), False, Site())
+            self._watcher.pinned.host_uses(place[0], ByteSet.of(place[1], memory.nbytes), False, Site())
         self.report_the_hosts_races()
 
     def report_the_hosts_races(self) -> None:

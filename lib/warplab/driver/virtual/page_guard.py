@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from warplab.findings.byte_sets import ByteSet
 from warplab.gpu.core.native import address_of
 
 PAGE = mmap.PAGESIZE
@@ -94,14 +95,13 @@ class PageGuard:
         self._size, self.wanted = memory.nbytes, np.zeros(max(0, last - first), np.uint8)
         self.levels, self._steps = self.wanted.copy(), 0
 
-    def want(self, starts: np.ndarray, ends: np.ndarray, level: int, even_in_part: bool) -> None:
-        """For the pages of these byte ranges, from the next `arm` on."""
-        spill = PAGE - 1 if even_in_part else 0
-        firsts = (starts + self._start + PAGE - 1 - spill) // PAGE - self._first
-        lasts = (ends + self._start + np.where(ends == self._size, PAGE - 1, spill)) // PAGE - self._first
-        for first, last in set(zip(firsts[firsts < lasts].tolist(), lasts[firsts < lasts].tolist(), strict=True)):
-            pages = self.wanted[max(0, first) : max(0, last)]
-            np.maximum(pages, level, out=pages)
+    def want(self, used: ByteSet, level: int, even_in_part: bool) -> None:
+        """For the pages of these bytes, from the next `arm` on."""
+        if not even_in_part:  # the last page need not be filled past the end
+            used = ByteSet.union([used, ByteSet.of(self._size, -(self._start + self._size) % PAGE)])
+        pages = used.moved(self._start - self._first * PAGE).pages(PAGE, even_in_part)
+        pages = pages[(pages >= 0) & (pages < self.wanted.size)]
+        self.wanted[pages] = np.maximum(self.wanted[pages], level)
 
     def set(self, first: int, last: int, level: int) -> None:
         self.levels[first:last] = level

@@ -12,8 +12,8 @@ from warplab.driver.commands import Site
 from warplab.driver.virtual import mistakes
 from warplab.driver.virtual.accesses import Access, AccessLog
 from warplab.driver.virtual.page_guard import CLOSED, OPEN, READ_ONLY, MakeGuard, PageGuard
+from warplab.findings.byte_sets import ByteSet
 from warplab.findings.finding import Finding
-from warplab.findings.footprint import Ranges
 from warplab.gpu.core.native import address_of
 
 # A system call on a guarded page fails, rather than faults. So in memory that is large enough to be written to a file
@@ -65,14 +65,13 @@ class PinnedMemory:
 
     def guard(self, accesses: Iterable[Access]) -> None:
         """The host may read what a GPU only reads."""
-        pieces: dict[tuple[Pinned, int], list[Ranges]] = {}
+        pieces: dict[tuple[Pinned, int], list[ByteSet]] = {}
         for block, touch, _ in accesses:
             if isinstance(block, Pinned) and not touch.is_for_the_host:
-                pieces.setdefault((block, CLOSED if touch.writes else READ_ONLY), []).append(touch.ranges)
+                pieces.setdefault((block, CLOSED if touch.writes else READ_ONLY), []).append(touch.bytes)
         for (block, level), parts in pieces.items():
             if block.guard:
-                ranges = Ranges.union(parts)
-                block.guard.want(ranges.starts, ranges.ends, level, block.memory.nbytes <= _SMALL_BYTES)
+                block.guard.want(ByteSet.union(parts), level, block.memory.nbytes <= _SMALL_BYTES)
                 self._busy.add(block)
 
     def guard_anew(self, changed: Iterable[Hashable]) -> None:
@@ -95,17 +94,17 @@ class PinnedMemory:
                 assert block.guard
                 block.guard.arm()
 
-    def host_uses(self, block: Pinned, ranges: Ranges, is_write: bool, site: Site) -> bool:
+    def host_uses(self, block: Pinned, used: ByteSet, is_write: bool, site: Site) -> bool:
         """Whether that is a race."""
         for access in self._log.pending(block):
-            if (is_write or access.touch.writes) and ranges.bytes_shared_with(access.touch.ranges):
+            if (is_write or access.touch.writes) and used.bytes_shared_with(access.touch.bytes):
                 self._races.append((block, mistakes.with_the_host(access, site)))
                 return True
         return False
 
     def _touched(self, block: Pinned, offset: int, is_write: bool) -> bool:
         """Nothing can be raised from inside a fault, so the finding waits."""
-        return not self.host_uses(block, Ranges.of(offset, 1), is_write, calling_site())
+        return not self.host_uses(block, ByteSet.of(offset, 1), is_write, calling_site())
 
     def take_races(self) -> list[Finding]:
         """What has been reported on is not watched any longer."""

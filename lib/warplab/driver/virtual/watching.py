@@ -12,8 +12,9 @@ from warplab.driver.virtual.accesses import Access, AccessLog
 from warplab.driver.virtual.order import Moment, Order, Work
 from warplab.driver.virtual.page_guard import MakeGuard
 from warplab.driver.virtual.pinned import PinnedMemory
+from warplab.findings.byte_sets import ByteSet
 from warplab.findings.finding import Finding
-from warplab.findings.footprint import Ranges, Touch
+from warplab.findings.footprint import Touch
 from warplab.gpu.memory import Memory
 
 
@@ -31,11 +32,11 @@ class Watcher:
                 return None
             offset = origin - allocation.start
             if allocation.gpu is not None:
-                return Access(allocation.start, replace(touch, ranges=touch.ranges.moved(offset)), work)
+                return Access(allocation.start, replace(touch, bytes=touch.bytes.moved(offset)), work)
             origin = allocation.data[offset:]
         if place := self.pinned.find(origin):
             array = touch.array if touch.step else "a pinned host array"
-            return Access(place[0], replace(touch, ranges=touch.ranges.moved(place[1]), array=array), work)
+            return Access(place[0], replace(touch, bytes=touch.bytes.moved(place[1]), array=array), work)
         return None
 
     def races_of(self, work: Work, touches: Iterable[tuple[Location, Touch]]) -> list[Finding]:
@@ -50,7 +51,7 @@ class Watcher:
     def races_of_transfer(
         self, work: Work, size: int, target: Location, source: Location | None = None
     ) -> list[Finding]:
-        whole = Ranges.of(0, size)
+        whole = ByteSet.of(0, size)
         touches = [(target, Touch("writes", whole, "a device array"))]
         touches += [] if source is None else [(source, Touch("reads", whole, "a device array"))]
         return self.races_of(work, touches if size else ())
@@ -62,7 +63,7 @@ class Watcher:
         gpu, found, moved = run.stream.gpu, dict[int, Finding](), Counter[tuple[int, int]]()
         for start, touch in touches:
             if (allocation := self._memory.find(start)) and (home := allocation.gpu) is not None and home != gpu:
-                moved[(home, gpu) if touch.writes else (gpu, home)] += touch.ranges.size
+                moved[(home, gpu) if touch.writes else (gpu, home)] += touch.bytes.size
                 if (gpu, home) not in self.peers:
                     found.setdefault(start, mistakes.on_another_gpu(run.launch.code.name, run.site, touch, gpu, home))
         return list(found.values()), moved

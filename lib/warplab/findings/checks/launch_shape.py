@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from warplab.findings.finding import Finding
-from warplab.findings.footprint import Footprint, Ranges
+from warplab.findings.footprint import Footprint
 from warplab.findings.observer import Observer
 from warplab.findings.scene import Scene
 from warplab.gpu import addresses
@@ -56,14 +56,13 @@ class LaunchShapeObserver(Observer):
 
     def findings(self) -> Iterator[Finding]:
         execution = self.scene.execution
-        sites = list(self._footprint.by_site()) if self._flat and not execution.stop else []
-        for pointer in self.scene.pointers if sites else ():
-            region = addresses.region_of(pointer.address)
-            if pointer.array and (stores := {pc: ranges for own, pc, ranges in sites if own == region}):
-                stored = Ranges.union(list(stores.values())).as_flags(int(execution.regions["size"][region]))
+        groups = {group.region: group for group in self._footprint.groups()} if self._flat else {}
+        for pointer in () if execution.stop else self.scene.pointers:
+            if pointer.array and (stores := groups.get(region := addresses.region_of(pointer.address))):
+                stored = stores.bytes.as_flags(int(execution.regions["size"][region]))
                 written = _elements(stored, pointer.address - int(execution.regions["start"][region]), pointer.array)
                 if written is not None and 0 < 2 * written.sum() <= written.size:
-                    yield self._describe(pointer.array.name, written, min(stores))
+                    yield self._describe(pointer.array.name, written, stores.pc)
                     return
 
     def _describe(self, name: str, written: np.ndarray, store: int) -> Finding:

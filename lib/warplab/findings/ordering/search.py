@@ -89,9 +89,12 @@ class Search:
 
     def races_in_doubt(self) -> Iterator[tuple[np.ndarray, Burst]]:
         """After the launch."""
-        if not self._turns:
-            return
         self._scanner.keeper.parts.clear()
+        if self._checkpoint.burst:
+            yield from self._replays()
+            self._execution.drop_copies()
+
+    def _replays(self) -> Iterator[tuple[np.ndarray, Burst]]:
         shares = [(turn, share) for turn in self._turns.values() for share in turn.doubts.share_out(self._room())]
         bursts = self._execution.bursts_done
         forecast = Forecast("Checking for races", bursts)

@@ -25,7 +25,7 @@ LEAST_SHAPES = 2**10
 GROUPS_AT_A_TIME = 2**11  # that are carried over
 _GROUPS_GIVEN_BACK = 2**15  # at a time
 _MOST_SHAPES = 2**14
-_BYTES_PER_POOLED = 512  # of a large array. A group in the pool takes 64 for each plane
+_BYTES_PER_POOLED = 1024  # of a large array. A group in the pool takes 64 for each plane
 _SIEVE_BITS = 3  # for each cell
 
 Parts = dict[str, np.ndarray]
