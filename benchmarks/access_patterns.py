@@ -153,13 +153,26 @@ def update_with_fences(x: Any, flag: Any) -> None:
         cuda.atomic.add(flag, 0, 1)
 
 
-_REGULAR = draw, stencil, transpose, stencil_in_place, update_with_fences
+@cuda.jit
+def channels_in_place(x: Any) -> None:
+    """As for the colours of a picture."""
+    col, row = cuda.grid(2)
+    if 3 * col + 2 < x.shape[1]:
+        x[row, 3 * col] += 1
+        x[row, 3 * col + 1] += 2
+        x[row, 3 * col + 2] += 3
+
+
+_REGULAR = draw, stencil, transpose, stencil_in_place, channels_in_place, update_with_fences
 _SCATTERED = shuffle, scatter, scatter_in_a_loop, scattered_update, scattered_sums, draw_and_then_scatter
 _ORDERED = scatter_with_a_fence, scatter_after_a_wait, scatter_twice
 _RACING = racing_scatter, colliding_updates
 _ATOMIC = scattered_atomics, counts_with_fences
 PATTERNS = {kernel.__name__: kernel for kernel in (*_REGULAR, *_SCATTERED, *_ORDERED, *_RACING, *_ATOMIC)}
 PATTERNS["scatter_by_few_blocks"] = scatter_in_a_loop
+# There the bytes that each line touches are noted too, to hold them against other streams.
+IN_A_STREAM = {f"{kernel.__name__}_in_a_stream": kernel for kernel in (transpose, channels_in_place, scattered_update)}
+PATTERNS |= IN_A_STREAM
 _LOOPS = {"scatter_in_a_loop": (160, 256), "scatter_by_few_blocks": (40, 1024), "scatter_twice": (2, 1024)}
 
 

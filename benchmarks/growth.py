@@ -18,7 +18,7 @@ import numpy as np
 from numba import cuda
 
 import warplab
-from access_patterns import PATTERNS, dtypes_of, geometry_of, races
+from access_patterns import IN_A_STREAM, PATTERNS, dtypes_of, geometry_of, races
 from warplab.exercises.course.ladders import families, timed_arrays, timed_exercise, timed_scalars, timed_sizes
 from warplab.exercises.plans.plan import Allocate
 from warplab.exercises.plans.references import run_reference
@@ -48,7 +48,7 @@ def _pattern(name: str, dtype: str, scale: int, checks: bool, is_warm_up: bool) 
 
     def run() -> None:
         with contextlib.suppress(*[KernelError] * races(name)):
-            kernel[geometry_of(name, side)](*arrays)
+            kernel[*geometry_of(name, side), cuda.stream() if name in IN_A_STREAM else 0](*arrays)
 
     return run, sum(array.nbytes for array in arrays)
 

@@ -1,5 +1,7 @@
 """The books that are kept of a library's operation, against the elements that NumPy says its views hold."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -7,6 +9,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import basic_indices
 
 from warplab.driver.calls import Driver
+from warplab.driver.virtual import library
 from warplab.driver.virtual.machine import VirtualMachine
 from warplab.gpu.devices import DEVICES
 from warplab.gpu.launch import ArrayInfo, Pointer
@@ -19,6 +22,12 @@ views = st.builds(
 )
 views = views.filter(lambda view: view.ndim and view.size and min(view.strides) >= 0)
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=60)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def few_rows_at_a_time():
+    with mock.patch.object(library, "ROWS_AT_A_TIME", 7):
+        yield
 
 
 class Bench:

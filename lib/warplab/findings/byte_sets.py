@@ -1,9 +1,8 @@
 """Sets of an array's bytes. They stay small, whether those lie together, at a stride, or with no pattern."""
 
 import functools
-import operator
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Self
 
 import numpy as np
@@ -51,12 +50,11 @@ class ByteSet:
         return cls(enumerate(chunks_of(bits), first))
 
     @classmethod
-    def union(cls, parts: Sequence[Self]) -> Self:
-        if len(parts) == 1:
-            return parts[0]
-        numbers = set[int]().union(*(part._chunks for part in parts))
-        found = ((n, [part._chunks[n] for part in parts if n in part._chunks]) for n in numbers)
-        return cls((number, functools.reduce(operator.or_, chunks)) for number, chunks in found)
+    def union(cls, parts: Iterable[Self]) -> Self:
+        chunks: dict[int, int] = {}
+        for number, chunk in (item for part in parts for item in part._chunks.items()):
+            chunks[number] = chunks[number] | chunk if number in chunks else chunk
+        return cls(chunks.items())
 
     def __hash__(self) -> int:
         return hash((self.first, len(self._chunks)))
@@ -68,6 +66,10 @@ class ByteSet:
     def first(self) -> int:
         chunk = self._chunks[number := min(self._chunks)]
         return number * CHUNK + (chunk & -chunk).bit_length() - 1
+
+    @functools.cached_property
+    def _end(self) -> int:
+        return (number := max(self._chunks)) * CHUNK + self._chunks[number].bit_length()
 
     @property
     def size(self) -> int:
@@ -85,6 +87,8 @@ class ByteSet:
         return ByteSet((n + steps, shifted(chunks.get(n, 0), chunks.get(n - 1, 0))) for n in numbers)
 
     def bytes_shared_with(self, other: "ByteSet") -> int:
+        if self.first >= other._end or other.first >= self._end:
+            return 0
         both = self._chunks.keys() & other._chunks.keys()
         return sum((self._chunks[number] & other._chunks[number]).bit_count() for number in both)
 

@@ -13,6 +13,7 @@ from warplab.gpu.launch import ArrayInfo, Pointer
 from warplab.gpu.memory import Memory
 from warplab.perf.libraries import LibraryWork
 
+ROWS_AT_A_TIME = 2**17
 _SHORT_BYTES, _SHORT_OPERATIONS = 2**23, 2**27
 
 
@@ -36,9 +37,16 @@ def _rows(array: ArrayInfo) -> tuple[int, list[tuple[int, int]]]:
     return run, axes
 
 
-def _starts(axes: list[tuple[int, int]]) -> np.ndarray:
-    """Of the runs that these axes repeat."""
-    return np.ravel(sum(np.ix_(*(stride * np.arange(length) for stride, length in axes))))
+def _starts(axes: list[tuple[int, int]]) -> Iterator[np.ndarray]:
+    """Of the runs that these axes repeat, some at a time."""
+    if not axes:
+        yield np.zeros(1, np.int64)
+        return
+    *inner, (stride, length) = axes
+    for starts in _starts(inner):
+        step = ROWS_AT_A_TIME // starts.size
+        for first in range(0, length, step):
+            yield np.add.outer(stride * np.arange(first, min(first + step, length)), starts).ravel()
 
 
 def _by_element(flags: np.ndarray, array: ArrayInfo) -> np.ndarray:
@@ -49,7 +57,8 @@ def _by_element(flags: np.ndarray, array: ArrayInfo) -> np.ndarray:
 def _unset(memory: Memory, pointer: Pointer) -> np.ndarray | None:
     """For each element. None if there are none."""
     run, axes = _rows(_array(pointer))
-    if not memory.is_tracked(pointer.address) or memory.are_set(pointer.address, run, _starts(axes)):
+    rows = _starts(axes) if memory.is_tracked(pointer.address) else ()
+    if all(memory.are_set(pointer.address, run, starts) for starts in rows):
         return None
     return _by_element(memory.unset_bytes(*pointer.span), _array(pointer))[..., 0]
 
@@ -83,7 +92,8 @@ def note_writes(memory: Memory, operation: Operate) -> None:
         if not memory.is_tracked(pointer.address):
             continue
         if unset is None:
-            memory.mark_set(pointer.address, run, _starts(axes))
+            for starts in _starts(axes):
+                memory.mark_set(pointer.address, run, starts)
         else:
             flags = memory.unset_bytes(*pointer.span)
             _by_element(flags, _array(pointer))[...] = unset[..., None]
@@ -98,4 +108,5 @@ def touches(operation: Operate, most_rows: float) -> Iterator[tuple[int, Touch]]
         if not axes:
             yield pointer.address, Touch(verb, ByteSet.of(0, run), _array(pointer).name)
         elif math.prod(length for _, length in axes) <= most_rows:
-            yield pointer.address, Touch(verb, ByteSet.of_runs(_starts(axes), run), _array(pointer).name)
+            used = ByteSet.union(ByteSet.of_runs(starts, run) for starts in _starts(axes))
+            yield pointer.address, Touch(verb, used, _array(pointer).name)
