@@ -154,6 +154,38 @@ def update_with_fences(x: Any, flag: Any) -> None:
 
 
 @cuda.jit
+def handed_on(x: Any, out: Any, flag: Any) -> None:
+    """As in a chained scan, each block goes on from what the one before has published."""
+    col, row = cuda.grid(2)
+    block, carried = cuda.blockIdx.y * cuda.gridDim.x + cuda.blockIdx.x, x[row, col]
+    if cuda.threadIdx.x == cuda.threadIdx.y == 0:
+        if block:
+            while cuda.atomic.add(flag, 0, 0) < block:
+                pass
+            cuda.threadfence()
+            carried = out[(block - 1) // cuda.gridDim.x * 8, (block - 1) % cuda.gridDim.x * 32]
+        out[row, col] = carried
+        cuda.threadfence()
+        cuda.atomic.add(flag, 0, 1)
+    else:
+        out[row, col] = carried
+
+
+@cuda.jit
+def last_block_reads(x: Any, flag: Any) -> None:
+    """Every thread has a fence, and the block that ends last reads a value of each."""
+    col, row = cuda.grid(2)
+    x[row, col] += 1
+    cuda.threadfence()
+    cuda.syncthreads()
+    if cuda.threadIdx.x == cuda.threadIdx.y == 0 and cuda.atomic.add(flag, 0, 1) == x.size // 256 - 1:
+        cuda.threadfence()
+        for other_row in range(0, x.shape[0], 8):
+            for other_col in range(0, x.shape[1], 32):
+                x[row, col] += x[other_row, other_col]
+
+
+@cuda.jit
 def channels_in_place(x: Any) -> None:
     """As for the colours of a picture."""
     col, row = cuda.grid(2)
@@ -165,7 +197,7 @@ def channels_in_place(x: Any) -> None:
 
 _REGULAR = draw, stencil, transpose, stencil_in_place, channels_in_place, update_with_fences
 _SCATTERED = shuffle, scatter, scatter_in_a_loop, scattered_update, scattered_sums, draw_and_then_scatter
-_ORDERED = scatter_with_a_fence, scatter_after_a_wait, scatter_twice
+_ORDERED = scatter_with_a_fence, scatter_after_a_wait, scatter_twice, handed_on, last_block_reads
 _RACING = racing_scatter, colliding_updates
 _ATOMIC = scattered_atomics, counts_with_fences
 PATTERNS = {kernel.__name__: kernel for kernel in (*_REGULAR, *_SCATTERED, *_ORDERED, *_RACING, *_ATOMIC)}

@@ -10,7 +10,7 @@ from unittest import mock
 import numpy as np
 
 from warplab.driver.virtual.machine import VirtualMachine
-from warplab.findings.ordering import backlog, doubts, search, shadow_keeper
+from warplab.findings.ordering import backlog, doubts, facts, search, shadow_keeper
 from warplab.gpu.fusing import tiers
 from warplab.gpu.loading.program import load_program
 
@@ -41,6 +41,7 @@ WAYS = {
     "compiled for any case": {tiers: {"HOT": 0}, shadow_keeper: _NO_ROOM},
     "with replays": {
         shadow_keeper: _NO_ROOM,
+        facts: {"LEAF": 2},
         doubts: {"RECENT_CELLS": 16},
         search: {"LEAST_ROOM": 2**15, "ROOM_OF_REST": 0},
         search.Search: {"races_in": races_in_with_replays},

@@ -33,6 +33,7 @@ def test_sets_of_bytes(one, other, distance):
     assert (ours[0] == ours[1]) == np.array_equal(flags, flags_of(other))
     assert ours[0].moved(distance).bytes_shared_with(ours[1]) == (np.roll(flags, distance) & flags_of(other)).sum()
     assert {ours[0].moved(-distance).moved(distance)} == {ours[0]}
+    assert ours[0].bytes_shared_with(ByteSet.of(distance, 0)) == 0
     for in_part, test in ((True, np.any), (False, np.all)):
         assert sorted(ours[0].pages(PAGE, in_part)) == list(np.flatnonzero(test(flags.reshape(-1, PAGE), axis=1)))
 

@@ -2,10 +2,12 @@
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import warplab
 from support import findings_of
-from warplab.findings.ordering import backlog
+from warplab.findings.ordering import backlog, facts
 from warplab.gpu import execution
 
 
@@ -87,3 +89,15 @@ def run_scripted(seed):
 def test_seeded_fences_and_partial_barriers(seed, every_way, capsys):
     assert {finding.kind for finding in run_scripted(seed)} == {"race"}
     assert "the order that was put off" in capsys.readouterr().err
+
+
+numbers = st.lists(st.builds(lambda leaves, bit: leaves * facts.LEAF + bit, st.integers(0, 20), st.integers(0, 2)))
+
+
+@settings(max_examples=200, derandomize=True, deadline=None, database=None)
+@given(numbers, numbers)
+def test_sets_of_facts_hold_what_pythons_do(one, other):
+    ours = [facts.union(map(facts.set_of, part)) for part in (one, other)]
+    both, every = facts.joined(*ours), [leaves * facts.LEAF + bit for leaves in range(70) for bit in range(3)]
+    assert {number for number in every if facts.holds(both, number)} == {*one, *other}
+    assert facts.joined(both, ours[0]) is both

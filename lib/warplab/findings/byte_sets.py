@@ -64,12 +64,12 @@ class ByteSet:
 
     @functools.cached_property
     def first(self) -> int:
-        chunk = self._chunks[number := min(self._chunks)]
+        chunk = self._chunks.get(number := min(self._chunks, default=0), 0)
         return number * CHUNK + (chunk & -chunk).bit_length() - 1
 
     @functools.cached_property
     def _end(self) -> int:
-        return (number := max(self._chunks)) * CHUNK + self._chunks[number].bit_length()
+        return (number := max(self._chunks, default=0)) * CHUNK + self._chunks.get(number, 0).bit_length()
 
     @property
     def size(self) -> int:

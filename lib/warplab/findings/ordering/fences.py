@@ -1,21 +1,18 @@
 """Order that does not come from a whole block or warp meeting: fences with atomics, and partial barriers.
 
-Each such occasion is a numbered fact: "what these threads did before this clock is done". A thread
-knows a set of facts, held as the bits of an integer, and atomics carry those sets between threads.
+Each such occasion is one of the `facts`. A thread knows a set of those, and atomics carry the sets between threads.
 """
 
 import copy
-import functools
 import itertools
-import operator
-from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+from dataclasses import dataclass
+from operator import attrgetter
 
 import numpy as np
 
 from warplab.findings.ordering.backlog import Backlog
+from warplab.findings.ordering.facts import Facts, FactSet, holds, joined, union
 from warplab.findings.ordering.stamps import Access, stamps_of
 from warplab.gpu.addresses import FIRST_SHARED_REGION
 from warplab.gpu.checkpoint import Checkpoint
@@ -24,21 +21,11 @@ from warplab.gpu.execution import Burst, Execution
 from warplab.gpu.loading.program import atomics_among
 
 
-class _Fact(NamedTuple):
-    number: int
-    clock: int
-    threads: int  # a mask over the block
-    barrier_clock: int  # the whole block is done up to here
-    warp: int
-    sync_clock: int  # and this warp up to here
-    block_scope: bool
-
-
-@dataclass
+@dataclass(slots=True)
 class _Thread:
-    known: int = 0
-    seen: int = 0  # read by an atomic; known from the next fence or barrier on
-    released: int = 0  # what its atomics hand on
+    known: FactSet = 0
+    seen: FactSet = 0  # read by an atomic; known from the next fence or barrier on
+    released: FactSet = 0  # what its atomics hand on
 
 
 class _Threads(dict[int, _Thread]):
@@ -47,17 +34,14 @@ class _Threads(dict[int, _Thread]):
     common = _Thread()
 
     def __missing__(self, number: int) -> _Thread:
-        return self.setdefault(number, replace(self.common))
+        common = self.common
+        return self.setdefault(number, _Thread(common.known, common.seen, common.released))
 
 
 def _members(mask: int) -> Iterable[int]:
     while mask:
         yield (mask & -mask).bit_length() - 1
         mask &= mask - 1
-
-
-def _union(sets: Iterable[int]) -> int:
-    return functools.reduce(operator.or_, sets, 0)
 
 
 class Ordering:
@@ -67,17 +51,16 @@ class Ordering:
         self._flags, self._is_atomic = ops["flags"], atomics_among(ops)
         # `clocks` has the order that mbarriers give. Only with a fence can that reach further, by way of an atomic.
         self._follows_phases = execution.is_pipelined and execution.has_fences
-        self._facts: dict[int, list[_Fact]] = defaultdict(list)
-        self._fact_count = 0
+        self._facts = Facts()
         self._slots: dict[int, tuple[int, _Threads]] = {}
-        self._locations: dict[tuple[int, int, int], int] = {}
+        self._locations: dict[tuple[int, int, int], FactSet] = {}
         self._backlog = Backlog(execution, checkpoint)
         self._number = self._applied = 0  # of the burst in hand, and how many of its relevant events
         self.active = self._follows_phases
 
     def fork(self) -> "Ordering":
         other = copy.copy(self)
-        other._facts = defaultdict(list, {block: facts.copy() for block, facts in self._facts.items()})
+        other._facts = self._facts.fork()
         other._slots, other._locations = copy.deepcopy(self._slots), self._locations.copy()
         other._backlog = self._backlog.fork()
         return other
@@ -106,21 +89,8 @@ class Ordering:
         if slot not in self._slots or self._slots[slot][0] != block:
             self._slots[slot] = block, _Threads()
             if len(self._slots) == 1 and not self._locations:  # no earlier fact can be known to anyone now
-                self._facts.clear()
-                self._fact_count = 0
+                self._facts = Facts()
         return self._slots[slot][1]
-
-    def _new_fact(self, event: np.void, threads: int, block_scope: bool) -> int:
-        clocks = (
-            int(event["clock"]),
-            threads,
-            int(event["barrier_clock"]),
-            int(event["warp"]),
-            int(event["sync_clock"]),
-        )
-        self._facts[int(event["block"])].append(_Fact(self._fact_count, *clocks, block_scope))
-        self._fact_count += 1
-        return 1 << self._fact_count - 1
 
     def leave(self, burst: Burst) -> None:
         """What is left of it is put off."""
@@ -140,47 +110,46 @@ class Ordering:
 
     def _apply(self, event: np.void) -> None:
         threads, kind = self._threads(int(event["slot"]), int(event["block"])), event["kind"]
-        mask = int(event["lanes"]) << 32 * int(event["warp"])
         if kind == layout.ACCESS:
             self._exchange(event, threads)
-        elif kind in (layout.ARRIVED, layout.PASSED):
-            self._signal(event, mask, [threads[number] for number in _members(mask)])
-        elif kind == layout.FENCE:
-            self._fence(event, mask, [threads[number] for number in _members(mask)])
+        elif kind == layout.BARRIER:
+            self._meet(event, int(event["detail"]), layout.ALL_LANES, threads)
+        elif kind == layout.MEETING:
+            self._meet(event, 1 << int(event["warp"]), int(event["lanes"]), threads)
         else:
-            if kind == layout.BARRIER:
-                mask = _union(layout.ALL_LANES << 32 * warp for warp in _members(int(event["detail"])))
-            self._meet(event, mask, threads)
+            party = [threads[32 * int(event["warp"]) + lane] for lane in _members(int(event["lanes"]))]
+            (self._fence if kind == layout.FENCE else self._signal)(event, party)
 
-    def _fence(self, event: np.void, mask: int, party: list[_Thread]) -> None:
-        flags = int(self._flags[event["pc"]])
-        fact = self._new_fact(event, mask, bool(flags & layout.BLOCK_SCOPE)) if flags & layout.RELEASES else 0
-        for thread in party:
-            if flags & layout.ACQUIRES:
-                thread.known, thread.seen = thread.known | thread.seen, 0
-            if fact:
-                thread.released = thread.known | fact
+    def _fact_of_warp(self, event: np.void, block_scope: bool) -> FactSet:
+        return self._facts.add(event, 1 << int(event["warp"]), int(event["lanes"]), block_scope)
 
-    def _signal(self, event: np.void, mask: int, party: list[_Thread]) -> None:
+    def _fence(self, event: np.void, party: list[_Thread]) -> None:
+        flags, join = int(self._flags[event["pc"]]), self._facts.join
+        for thread in party if flags & layout.ACQUIRES else ():
+            thread.known, thread.seen = join(thread.known, thread.seen), 0
+        if flags & layout.RELEASES:
+            fact = self._fact_of_warp(event, bool(flags & layout.BLOCK_SCOPE))
+            for thread in party:
+                thread.released = join(thread.known, fact)
+
+    def _signal(self, event: np.void, party: list[_Thread]) -> None:
         key, parity = event["offsets"][:2].tolist()
         location = int(event["block"] + event["other"]), -1 - (parity ^ (event["kind"] == layout.PASSED)), key
         carried = self._locations.get(location, 0)
         if event["kind"] == layout.ARRIVED:
-            self._locations[location] = _union([carried, self._new_fact(event, mask, False), *(t.known for t in party)])
+            self._locations[location] = union([carried, self._fact_of_warp(event, False), *(t.known for t in party)])
         for thread in party if event["kind"] == layout.PASSED else ():
-            thread.known |= carried
+            thread.known = self._facts.join(thread.known, carried)
 
-    def _meet(self, event: np.void, mask: int, threads: _Threads) -> None:
+    def _meet(self, event: np.void, warps: int, lanes: int, threads: _Threads) -> None:
+        mask = sum(lanes << 32 * warp for warp in _members(warps))
         present = [thread for number, thread in threads.items() if mask >> number & 1]
         present += [threads.common] * (len(present) < mask.bit_count())
-        known, seen, released = (
-            _union({id(value): value for thread in present if (value := getattr(thread, name))}.values())
-            for name in ("known", "seen", "released")
-        )
+        known, seen, released = (union(map(attrgetter(name), present)) for name in ("known", "seen", "released"))
         if event["kind"] == layout.BARRIER:  # NVIDIA's own last-block reduction has no other fence on this side
-            known, seen = known | seen, 0
+            known, seen = joined(known, seen), 0
         if not event["other"]:
-            known |= self._new_fact(event, mask, block_scope=False)
+            known = joined(known, self._facts.add(event, warps, lanes, block_scope=False))
         if event["kind"] == layout.BARRIER and event["other"]:
             threads.clear()
             threads.common = _Thread(known, seen, released)
@@ -199,10 +168,10 @@ class Ordering:
             location = owner, region, offsets[lane]
             carried = self._locations.get(location, 0)
             if carried and flags & layout.READS:
-                threads[first + lane].seen |= carried
+                threads[first + lane].seen = joined(threads[first + lane].seen, carried)
             publishes = flags & layout.WRITES and writers >> lane & 1
             if publishes and (released := threads.get(first + lane, threads.common).released):
-                self._locations[location] = carried | released
+                self._locations[location] = self._facts.join(carried, released)
 
     def unordered(self, conflicts: np.ndarray, burst: Burst) -> np.ndarray:
         """Between two relevant events, the same two threads and clocks get one answer, whatever the op or element."""
@@ -225,15 +194,5 @@ class Ordering:
     def _orders(self, earlier: Access, later: Access, slot: int) -> bool:
         threads = self._threads(slot, later.block)
         known = threads.get(later.thread, threads.common).known
-        for fact in reversed(self._facts.get(earlier.block, ())) if known else ():
-            if fact.clock <= earlier.clock:
-                break
-            covers = (
-                fact.threads >> earlier.thread & 1
-                or earlier.clock < fact.barrier_clock
-                or (earlier.thread // 32 == fact.warp and earlier.clock < fact.sync_clock)
-            )
-            reaches = earlier.block == later.block or not fact.block_scope
-            if covers and reaches and known >> fact.number & 1:
-                return True
-        return False
+        facts = self._facts.that_cover(earlier, earlier.block == later.block)
+        return bool(known) and any(holds(known, number) for number in facts)

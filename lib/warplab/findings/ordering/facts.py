@@ -1,0 +1,112 @@
+"""A fact says that what some threads of a block did before a clock is done. Facts are numbered, and held in sets.
+
+A set is an integer's bits or, past LEAF facts, a tree of those: its height, and the lower and upper halves. Sets share
+their branches, so adding a fact to a large one takes little time or room.
+"""
+
+import copy
+import functools
+import struct
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from warplab.findings.ordering.stamps import Access
+
+LEAF = 2**10
+FactSet: TypeAlias = "int | tuple[int, FactSet, FactSet]"
+
+
+def set_of(number: int) -> FactSet:
+    leaves, bit = divmod(number, LEAF)
+    facts: FactSet = 1 << bit
+    for height in range(leaves.bit_length()):
+        if leaves >> height & 1:
+            facts = height + 1, 0, facts
+    return facts
+
+
+def holds(facts: FactSet, number: int) -> bool:
+    while not isinstance(facts, int):
+        height, lower, upper = facts
+        half = LEAF << height - 1
+        facts, number = (lower, number) if number < half else (upper, number - half)
+    return bool(facts >> number & 1)
+
+
+def joined(one: FactSet, other: FactSet) -> FactSet:
+    """It is one of the two, if that has it all."""
+    if one is other or not one or not other:
+        return one or other
+    if isinstance(one, int):
+        if not isinstance(other, int):
+            return joined(other, one)
+        both = one | other
+        return one if both == one else other if both == other else both
+    if isinstance(other, int) or other[0] < one[0]:
+        lower = joined(one[1], other)
+        return one if lower is one[1] else (one[0], lower, one[2])
+    if other[0] > one[0]:
+        return joined(other, one)
+    lower, upper = joined(one[1], other[1]), joined(one[2], other[2])
+    return next((old for old in (one, other) if lower is old[1] and upper is old[2]), (one[0], lower, upper))
+
+
+def union(sets: Iterable[FactSet]) -> FactSet:
+    return functools.reduce(joined, {id(facts): facts for facts in sets}.values() or [0])
+
+
+class _Fact(NamedTuple):
+    before: int  # the number of the block's one before, or -1
+    clock: int
+    warps: int  # its threads are these lanes of each of these warps
+    lanes: int
+    barrier_clock: int  # the whole block is done up to here
+    sync_clock: int  # and the next field's warp up to here
+    warp: int
+    block_scope: bool
+
+
+_PACKED = struct.Struct("=qIIIIIB?")
+
+
+class Facts:
+    def __init__(self) -> None:
+        self._packed, self._latest = bytearray(), dict[int, int]()  # the number of each block's
+        self._last_joined: tuple[FactSet, FactSet, FactSet] = 0, 0, 0
+
+    def fork(self) -> "Facts":
+        other = copy.copy(self)
+        other._packed, other._latest = self._packed.copy(), self._latest.copy()
+        return other
+
+    def add(self, event: np.void, warps: int, lanes: int, block_scope: bool) -> FactSet:
+        block, number = int(event["block"]), len(self._packed) // _PACKED.size
+        others = (int(event[name]) for name in ("barrier_clock", "sync_clock", "warp"))
+        self._packed += _PACKED.pack(
+            self._latest.get(block, -1), int(event["clock"]), warps, lanes, *others, block_scope
+        )
+        self._latest[block] = number
+        return set_of(number)
+
+    def join(self, one: FactSet, other: FactSet) -> FactSet:
+        """The lanes of a warp mostly join the same two, and then share the result."""
+        if one is not self._last_joined[0] or other is not self._last_joined[1]:
+            self._last_joined = one, other, joined(one, other)
+        return self._last_joined[2]
+
+    def that_cover(self, earlier: Access, for_its_own_block: bool) -> Iterator[int]:
+        number, (warp, lane) = self._latest.get(earlier.block, -1), divmod(earlier.thread, 32)
+        while number >= 0:
+            fact = _Fact(*_PACKED.unpack_from(self._packed, number * _PACKED.size))
+            if fact.clock <= earlier.clock:
+                return
+            covers = (
+                fact.warps >> warp & fact.lanes >> lane & 1
+                or earlier.clock < fact.barrier_clock
+                or (warp == fact.warp and earlier.clock < fact.sync_clock)
+            )
+            if covers and (for_its_own_block or not fact.block_scope):
+                yield number
+            number = fact.before
