@@ -6,7 +6,7 @@ their branches, so adding a fact to a large one takes little time or room.
 
 import copy
 import functools
-import struct
+from array import array
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple, TypeAlias
 
@@ -58,7 +58,6 @@ def union(sets: Iterable[FactSet]) -> FactSet:
 
 
 class _Fact(NamedTuple):
-    before: int  # the number of the block's one before, or -1
     clock: int
     warps: int  # its threads are these lanes of each of these warps
     lanes: int
@@ -68,26 +67,39 @@ class _Fact(NamedTuple):
     block_scope: bool
 
 
-_PACKED = struct.Struct("=qIIIIIB?")
-
-
 class Facts:
+    """Blocks mostly make the same ones, so each kind is kept once."""
+
     def __init__(self) -> None:
-        self._packed, self._latest = bytearray(), dict[int, int]()  # the number of each block's
+        self._kinds, self._places = list[_Fact](), dict[_Fact, int]()
+        self._place_of, self._before = array("i"), array("i")  # by number: its kind, and its block's one before
+        self._latest, self._cleared = array("i"), 0  # by block, counting those that were cleared too
         self._last_joined: tuple[FactSet, FactSet, FactSet] = 0, 0, 0
 
     def fork(self) -> "Facts":
         other = copy.copy(self)
-        other._packed, other._latest = self._packed.copy(), self._latest.copy()
+        other._place_of, other._before, other._latest = self._place_of[:], self._before[:], self._latest[:]
         return other
 
+    def clear(self) -> None:
+        self._cleared += len(self._before)
+        del self._place_of[:], self._before[:]
+
+    def _latest_of(self, block: int) -> int:
+        """Negative if it has none."""
+        return self._latest[block] - self._cleared if block < len(self._latest) else -1
+
     def add(self, event: np.void, warps: int, lanes: int, block_scope: bool) -> FactSet:
-        block, number = int(event["block"]), len(self._packed) // _PACKED.size
-        others = (int(event[name]) for name in ("barrier_clock", "sync_clock", "warp"))
-        self._packed += _PACKED.pack(
-            self._latest.get(block, -1), int(event["clock"]), warps, lanes, *others, block_scope
-        )
-        self._latest[block] = number
+        clocks = int(event["barrier_clock"]), int(event["sync_clock"]), int(event["warp"])
+        fact = _Fact(int(event["clock"]), warps, lanes, *clocks, block_scope)
+        if fact not in self._places:
+            self._places[fact] = len(self._kinds)
+            self._kinds.append(fact)
+        block, number = int(event["block"]), len(self._before)
+        self._latest.extend([-1] * (block + 1 - len(self._latest)))
+        self._place_of.append(self._places[fact])
+        self._before.append(self._latest_of(block))
+        self._latest[block] = self._cleared + number
         return set_of(number)
 
     def join(self, one: FactSet, other: FactSet) -> FactSet:
@@ -97,9 +109,9 @@ class Facts:
         return self._last_joined[2]
 
     def that_cover(self, earlier: Access, for_its_own_block: bool) -> Iterator[int]:
-        number, (warp, lane) = self._latest.get(earlier.block, -1), divmod(earlier.thread, 32)
+        number, (warp, lane) = self._latest_of(earlier.block), divmod(earlier.thread, 32)
         while number >= 0:
-            fact = _Fact(*_PACKED.unpack_from(self._packed, number * _PACKED.size))
+            fact = self._kinds[self._place_of[number]]
             if fact.clock <= earlier.clock:
                 return
             covers = (
@@ -109,4 +121,4 @@ class Facts:
             )
             if covers and (for_its_own_block or not fact.block_scope):
                 yield number
-            number = fact.before
+            number = self._before[number]

@@ -6,8 +6,7 @@ Each such occasion is one of the `facts`. A thread knows a set of those, and ato
 import copy
 import itertools
 from collections.abc import Iterable
-from dataclasses import dataclass
-from operator import attrgetter
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,21 +20,26 @@ from warplab.gpu.execution import Burst, Execution
 from warplab.gpu.loading.program import atomics_among
 
 
-@dataclass(slots=True)
-class _Thread:
+class _Knowledge(NamedTuple):
     known: FactSet = 0
     seen: FactSet = 0  # read by an atomic; known from the next fence or barrier on
-    released: FactSet = 0  # what its atomics hand on
+    released: FactSet = 0  # what a thread's atomics hand on
 
 
-class _Threads(dict[int, _Thread]):
-    """Of a block. One that is missing is as the last barrier of the whole block left them all."""
+class _Threads:
+    """Of a block. The lanes of a warp that have done the same share what they know."""
 
-    common = _Thread()
+    def __init__(self) -> None:
+        self.level(_Knowledge())
 
-    def __missing__(self, number: int) -> _Thread:
-        common = self.common
-        return self.setdefault(number, _Thread(common.known, common.seen, common.released))
+    def level(self, knowledge: _Knowledge) -> None:
+        self._common, self._warps = [(layout.ALL_LANES, knowledge)], dict[int, list[tuple[int, _Knowledge]]]()
+
+    def parts(self, warp: int, lanes: int) -> list[tuple[int, _Knowledge]]:
+        return [(own & lanes, knowledge) for own, knowledge in self._warps.get(warp, self._common) if own & lanes]
+
+    def put(self, warp: int, lanes: int, knowledge: _Knowledge) -> None:
+        self._warps[warp] = [*self.parts(warp, ~lanes), (lanes, knowledge)]
 
 
 def _members(mask: int) -> Iterable[int]:
@@ -89,7 +93,7 @@ class Ordering:
         if slot not in self._slots or self._slots[slot][0] != block:
             self._slots[slot] = block, _Threads()
             if len(self._slots) == 1 and not self._locations:  # no earlier fact can be known to anyone now
-                self._facts = Facts()
+                self._facts.clear()
         return self._slots[slot][1]
 
     def leave(self, burst: Burst) -> None:
@@ -110,68 +114,65 @@ class Ordering:
 
     def _apply(self, event: np.void) -> None:
         threads, kind = self._threads(int(event["slot"]), int(event["block"])), event["kind"]
-        if kind == layout.ACCESS:
-            self._exchange(event, threads)
-        elif kind == layout.BARRIER:
-            self._meet(event, int(event["detail"]), layout.ALL_LANES, threads)
+        warp, lanes = int(event["warp"]), int(event["lanes"])
+        if kind == layout.BARRIER:
+            self._meet(event, threads, int(event["detail"]), layout.ALL_LANES)
         elif kind == layout.MEETING:
-            self._meet(event, 1 << int(event["warp"]), int(event["lanes"]), threads)
+            self._meet(event, threads, 1 << warp, lanes)
+        elif kind == layout.ACCESS:
+            self._exchange(event, threads, warp, lanes)
+        elif kind == layout.FENCE:
+            self._fence(event, threads, warp, lanes)
         else:
-            party = [threads[32 * int(event["warp"]) + lane] for lane in _members(int(event["lanes"]))]
-            (self._fence if kind == layout.FENCE else self._signal)(event, party)
+            self._signal(event, threads, warp, lanes)
 
-    def _fact_of_warp(self, event: np.void, block_scope: bool) -> FactSet:
-        return self._facts.add(event, 1 << int(event["warp"]), int(event["lanes"]), block_scope)
+    def _fence(self, event: np.void, threads: _Threads, warp: int, lanes: int) -> None:
+        flags = int(self._flags[event["pc"]])
+        fact = flags & layout.RELEASES and self._facts.add(event, 1 << warp, lanes, bool(flags & layout.BLOCK_SCOPE))
+        for part, (known, seen, released) in threads.parts(warp, lanes):
+            if flags & layout.ACQUIRES:
+                known, seen = joined(known, seen), 0
+            threads.put(warp, part, _Knowledge(known, seen, joined(known, fact) if fact else released))
 
-    def _fence(self, event: np.void, party: list[_Thread]) -> None:
-        flags, join = int(self._flags[event["pc"]]), self._facts.join
-        for thread in party if flags & layout.ACQUIRES else ():
-            thread.known, thread.seen = join(thread.known, thread.seen), 0
-        if flags & layout.RELEASES:
-            fact = self._fact_of_warp(event, bool(flags & layout.BLOCK_SCOPE))
-            for thread in party:
-                thread.released = join(thread.known, fact)
-
-    def _signal(self, event: np.void, party: list[_Thread]) -> None:
+    def _signal(self, event: np.void, threads: _Threads, warp: int, lanes: int) -> None:
         key, parity = event["offsets"][:2].tolist()
         location = int(event["block"] + event["other"]), -1 - (parity ^ (event["kind"] == layout.PASSED)), key
-        carried = self._locations.get(location, 0)
+        carried, parts = self._locations.get(location, 0), threads.parts(warp, lanes)
         if event["kind"] == layout.ARRIVED:
-            self._locations[location] = union([carried, self._fact_of_warp(event, False), *(t.known for t in party)])
-        for thread in party if event["kind"] == layout.PASSED else ():
-            thread.known = self._facts.join(thread.known, carried)
+            fact = self._facts.add(event, 1 << warp, lanes, block_scope=False)
+            self._locations[location] = union([carried, fact, *(knowledge.known for _, knowledge in parts)])
+        for part, knowledge in parts if event["kind"] == layout.PASSED else ():
+            threads.put(warp, part, knowledge._replace(known=joined(knowledge.known, carried)))
 
-    def _meet(self, event: np.void, warps: int, lanes: int, threads: _Threads) -> None:
-        mask = sum(lanes << 32 * warp for warp in _members(warps))
-        present = [thread for number, thread in threads.items() if mask >> number & 1]
-        present += [threads.common] * (len(present) < mask.bit_count())
-        known, seen, released = (union(map(attrgetter(name), present)) for name in ("known", "seen", "released"))
+    def _meet(self, event: np.void, threads: _Threads, warps: int, lanes: int) -> None:
+        present = (knowledge for warp in _members(warps) for _, knowledge in threads.parts(warp, lanes))
+        known, seen, released = map(union, zip(*present, strict=True))
         if event["kind"] == layout.BARRIER:  # NVIDIA's own last-block reduction has no other fence on this side
             known, seen = joined(known, seen), 0
         if not event["other"]:
             known = joined(known, self._facts.add(event, warps, lanes, block_scope=False))
         if event["kind"] == layout.BARRIER and event["other"]:
-            threads.clear()
-            threads.common = _Thread(known, seen, released)
-        elif known or seen or released:
-            for number in _members(mask):
-                threads[number] = _Thread(known, seen, released)
+            threads.level(_Knowledge(known, seen, released))
+        else:
+            for warp in _members(warps):
+                threads.put(warp, lanes, _Knowledge(known, seen, released))
 
-    def _exchange(self, event: np.void, threads: _Threads) -> None:
-        flags, region, first = int(self._flags[event["pc"]]), int(event["region"]), 32 * int(event["warp"])
+    def _exchange(self, event: np.void, threads: _Threads, warp: int, lanes: int) -> None:
+        flags, region, offsets = int(self._flags[event["pc"]]), int(event["region"]), event["offsets"].tolist()
         owner = int(event["block"] + event["other"]) if region in self._shared_regions else -1
-        offsets, writers = (
-            event["offsets"].tolist(),
-            int(event["changed"] if flags & layout.READS else event["lanes"]),
-        )
-        for lane in _members(int(event["lanes"])):
+        writers = (int(event["changed"]) if flags & layout.READS else lanes) if flags & layout.WRITES else 0
+        by_lane = {lane: knowledge for part, knowledge in threads.parts(warp, lanes) for lane in _members(part)}
+        learners: dict[tuple[int, int], tuple[int, _Knowledge, FactSet]] = {}  # lanes that knew and found the same
+        for lane, knowledge in sorted(by_lane.items()):
             location = owner, region, offsets[lane]
             carried = self._locations.get(location, 0)
             if carried and flags & layout.READS:
-                threads[first + lane].seen = joined(threads[first + lane].seen, carried)
-            publishes = flags & layout.WRITES and writers >> lane & 1
-            if publishes and (released := threads.get(first + lane, threads.common).released):
-                self._locations[location] = self._facts.join(carried, released)
+                alike = learners.get(key := (id(knowledge), id(carried)), (0,))[0]
+                learners[key] = alike | 1 << lane, knowledge, carried
+            if writers >> lane & 1 and knowledge.released:
+                self._locations[location] = self._facts.join(carried, knowledge.released)
+        for alike, knowledge, carried in learners.values():
+            threads.put(warp, alike, knowledge._replace(seen=joined(knowledge.seen, carried)))
 
     def unordered(self, conflicts: np.ndarray, burst: Burst) -> np.ndarray:
         """Between two relevant events, the same two threads and clocks get one answer, whatever the op or element."""
@@ -192,7 +193,6 @@ class Ordering:
         return conflicts[racing[alike]]
 
     def _orders(self, earlier: Access, later: Access, slot: int) -> bool:
-        threads = self._threads(slot, later.block)
-        known = threads.get(later.thread, threads.common).known
+        ((_, (known, _, _)),) = self._threads(slot, later.block).parts(later.thread // 32, 1 << later.thread % 32)
         facts = self._facts.that_cover(earlier, earlier.block == later.block)
         return bool(known) and any(holds(known, number) for number in facts)
