@@ -7,12 +7,13 @@ their branches, so adding a fact to a large one takes little time or room.
 import copy
 import functools
 from array import array
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from warplab.findings.ordering.stamps import Access
+from warplab.gpu.core.layout import ALL_LANES
 
 LEAF = 2**10
 FactSet: TypeAlias = "int | tuple[int, FactSet, FactSet]"
@@ -108,17 +109,16 @@ class Facts:
             self._last_joined = one, other, joined(one, other)
         return self._last_joined[2]
 
-    def that_cover(self, earlier: Access, for_its_own_block: bool) -> Iterator[int]:
-        number, (warp, lane) = self._latest_of(earlier.block), divmod(earlier.thread, 32)
-        while number >= 0:
+    def lanes_done(self, known: FactSet, earlier: Access, for_its_own_block: bool) -> int:
+        """Those of the earlier access's warp that a set of facts says have got past its clock."""
+        number, warp, lanes = self._latest_of(earlier.block) if known else -1, earlier.thread // 32, 0
+        while number >= 0 and lanes != ALL_LANES:
             fact = self._kinds[self._place_of[number]]
             if fact.clock <= earlier.clock:
-                return
-            covers = (
-                fact.warps >> warp & fact.lanes >> lane & 1
-                or earlier.clock < fact.barrier_clock
-                or (warp == fact.warp and earlier.clock < fact.sync_clock)
-            )
-            if covers and (for_its_own_block or not fact.block_scope):
-                yield number
+                break
+            is_whole = earlier.clock < fact.barrier_clock or (warp == fact.warp and earlier.clock < fact.sync_clock)
+            covered = ALL_LANES if is_whole else fact.lanes * (fact.warps >> warp & 1)
+            if covered & ~lanes and (for_its_own_block or not fact.block_scope) and holds(known, number):
+                lanes |= covered
             number = self._before[number]
+        return lanes

@@ -11,13 +11,17 @@ from typing import NamedTuple
 import numpy as np
 
 from warplab.findings.ordering.backlog import Backlog
-from warplab.findings.ordering.facts import Facts, FactSet, holds, joined, union
-from warplab.findings.ordering.stamps import Access, stamps_of
+from warplab.findings.ordering.facts import Facts, FactSet, joined, union
+from warplab.findings.ordering.stamps import stamps_of
 from warplab.gpu.addresses import FIRST_SHARED_REGION
 from warplab.gpu.checkpoint import Checkpoint
 from warplab.gpu.core import layout
 from warplab.gpu.execution import Burst, Execution
 from warplab.gpu.loading.program import atomics_among
+
+_LANES = np.arange(32)
+_ROW_WORDS = 64
+_WORD_IN_ROW = 4 * (_ROW_WORDS - 1)  # the bits of an offset that say which
 
 
 class _Knowledge(NamedTuple):
@@ -42,6 +46,32 @@ class _Threads:
         self._warps[warp] = [*self.parts(warp, ~lanes), (lanes, knowledge)]
 
 
+class _Locations:
+    """What each carries. One is an owner, an array and an offset. The words of a row share an entry, to save room."""
+
+    def __init__(self) -> None:
+        self._rows: dict[tuple[int, int, int], list[FactSet]] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self._rows)
+
+    def fork(self) -> "_Locations":
+        other = _Locations()
+        other._rows = {key: row.copy() for key, row in self._rows.items()}
+        return other
+
+    def __getitem__(self, location: tuple[int, int, int]) -> FactSet:
+        owner, array, offset = location
+        row = self._rows.get((owner, array, offset & ~_WORD_IN_ROW))
+        return row[(offset & _WORD_IN_ROW) // 4] if row else 0
+
+    def __setitem__(self, location: tuple[int, int, int], facts: FactSet) -> None:
+        owner, array, offset = location
+        if (key := (owner, array, offset & ~_WORD_IN_ROW)) not in self._rows:
+            self._rows[key] = [0] * _ROW_WORDS
+        self._rows[key][(offset & _WORD_IN_ROW) // 4] = facts
+
+
 def _members(mask: int) -> Iterable[int]:
     while mask:
         yield (mask & -mask).bit_length() - 1
@@ -57,7 +87,7 @@ class Ordering:
         self._follows_phases = execution.is_pipelined and execution.has_fences
         self._facts = Facts()
         self._slots: dict[int, tuple[int, _Threads]] = {}
-        self._locations: dict[tuple[int, int, int], FactSet] = {}
+        self._locations = _Locations()
         self._backlog = Backlog(execution, checkpoint)
         self._number = self._applied = 0  # of the burst in hand, and how many of its relevant events
         self.active = self._follows_phases
@@ -65,7 +95,7 @@ class Ordering:
     def fork(self) -> "Ordering":
         other = copy.copy(self)
         other._facts = self._facts.fork()
-        other._slots, other._locations = copy.deepcopy(self._slots), self._locations.copy()
+        other._slots, other._locations = copy.deepcopy(self._slots), self._locations.fork()
         other._backlog = self._backlog.fork()
         return other
 
@@ -137,7 +167,7 @@ class Ordering:
     def _signal(self, event: np.void, threads: _Threads, warp: int, lanes: int) -> None:
         key, parity = event["offsets"][:2].tolist()
         location = int(event["block"] + event["other"]), -1 - (parity ^ (event["kind"] == layout.PASSED)), key
-        carried, parts = self._locations.get(location, 0), threads.parts(warp, lanes)
+        carried, parts = self._locations[location], threads.parts(warp, lanes)
         if event["kind"] == layout.ARRIVED:
             fact = self._facts.add(event, 1 << warp, lanes, block_scope=False)
             self._locations[location] = union([carried, fact, *(knowledge.known for _, knowledge in parts)])
@@ -165,7 +195,7 @@ class Ordering:
         learners: dict[tuple[int, int], tuple[int, _Knowledge, FactSet]] = {}  # lanes that knew and found the same
         for lane, knowledge in sorted(by_lane.items()):
             location = owner, region, offsets[lane]
-            carried = self._locations.get(location, 0)
+            carried = self._locations[location]
             if carried and flags & layout.READS:
                 alike = learners.get(key := (id(knowledge), id(carried)), (0,))[0]
                 learners[key] = alike | 1 << lane, knowledge, carried
@@ -175,24 +205,22 @@ class Ordering:
             threads.put(warp, alike, knowledge._replace(seen=joined(knowledge.seen, carried)))
 
     def unordered(self, conflicts: np.ndarray, burst: Burst) -> np.ndarray:
-        """Between two relevant events, the same two threads and clocks get one answer, whatever the op or element."""
+        """Between two relevant events, the same two warps and clocks are looked at once, whatever the op or element."""
         if not self.active or not conflicts.size:
             return conflicts
-        stamps, counts = self._stamps, np.searchsorted(self._relevant, conflicts["event"])
-        keys = np.stack([*(conflicts[side] >> stamps.thread_shift for side in ("earlier", "later")), counts])
+        threads = np.stack([conflicts["earlier"], conflicts["later"]]) >> self._stamps.thread_shift
+        keys = np.vstack([threads // 32, np.searchsorted(self._relevant, conflicts["event"])])
         rows = np.lexsort(keys)
         starts = np.r_[True, np.diff(keys[:, rows]).any(axis=0)]
-        alike, firsts, racing = np.empty_like(rows), np.sort(rows[starts]), np.ones(conflicts.size, bool)
-        alike[rows] = rows[starts][starts.cumsum() - 1]
-        for row, count, (position, *_, earlier, later) in zip(
-            firsts, counts[firsts].tolist(), conflicts[firsts].tolist(), strict=True
-        ):
-            self._catch_up(burst, count)
-            slot = int(burst.events["slot"][position])
-            racing[row] = not self._orders(stamps.unpack(earlier), stamps.unpack(later), slot)
-        return conflicts[racing[alike]]
-
-    def _orders(self, earlier: Access, later: Access, slot: int) -> bool:
-        ((_, (known, _, _)),) = self._threads(slot, later.block).parts(later.thread // 32, 1 << later.thread % 32)
-        facts = self._facts.that_cover(earlier, earlier.block == later.block)
-        return bool(known) and any(holds(known, number) for number in facts)
+        alike, firsts = np.empty_like(rows), rows[starts]
+        alike[rows] = starts.cumsum() - 1
+        done = np.zeros((firsts.size, 32), np.uint32)  # for each of the later lanes, a mask of the earlier ones
+        for group in np.argsort(firsts).tolist():
+            position, *_, earlier, later = conflicts[firsts[group]].item()
+            self._catch_up(burst, int(keys[-1, firsts[group]]))
+            earlier, later = self._stamps.unpack(earlier), self._stamps.unpack(later)
+            own = self._threads(int(burst.events["slot"][position]), later.block)
+            for part, knowledge in own.parts(later.thread // 32, layout.ALL_LANES):
+                if lanes := self._facts.lanes_done(knowledge.known, earlier, earlier.block == later.block):
+                    done[group, part >> _LANES & 1 != 0] = lanes
+        return conflicts[done[alike, threads[1] % 32] >> threads[0] % 32 & 1 == 0]

@@ -26,7 +26,7 @@ from warplab.gpu.execution import Burst
 LEAST_ROOM = 2**24  # bytes. With less, a small array would need many replays to save next to nothing
 # What is left for shadows, of twice the arrays' size. An array may have a map of what is set, an eighth as large, and a
 # checkpoint copies both. Where a third of the arrays is only read, an index rehearsal may hold copies too.
-ROOM_OF_COPIED, ROOM_OF_REST = 0.6, 1.8
+ROOM_OF_COPIED, ROOM_OF_REST = 0.5, 1.8
 _EVENTS_IN_USE = 16
 
 
