@@ -6,12 +6,12 @@ Each such occasion is one of the `facts`. A thread knows a set of those, and ato
 import copy
 import itertools
 from collections.abc import Iterable
-from typing import NamedTuple
 
 import numpy as np
 
 from warplab.findings.ordering.backlog import Backlog
 from warplab.findings.ordering.facts import Facts, FactSet, joined, union
+from warplab.findings.ordering.holders import Knowledge, Locations, Threads
 from warplab.findings.ordering.stamps import stamps_of
 from warplab.gpu.addresses import FIRST_SHARED_REGION
 from warplab.gpu.checkpoint import Checkpoint
@@ -20,56 +20,6 @@ from warplab.gpu.execution import Burst, Execution
 from warplab.gpu.loading.program import atomics_among
 
 _LANES = np.arange(32)
-_ROW_WORDS = 64
-_WORD_IN_ROW = 4 * (_ROW_WORDS - 1)  # the bits of an offset that say which
-
-
-class _Knowledge(NamedTuple):
-    known: FactSet = 0
-    seen: FactSet = 0  # read by an atomic; known from the next fence or barrier on
-    released: FactSet = 0  # what a thread's atomics hand on
-
-
-class _Threads:
-    """Of a block. The lanes of a warp that have done the same share what they know."""
-
-    def __init__(self) -> None:
-        self.level(_Knowledge())
-
-    def level(self, knowledge: _Knowledge) -> None:
-        self._common, self._warps = [(layout.ALL_LANES, knowledge)], dict[int, list[tuple[int, _Knowledge]]]()
-
-    def parts(self, warp: int, lanes: int) -> list[tuple[int, _Knowledge]]:
-        return [(own & lanes, knowledge) for own, knowledge in self._warps.get(warp, self._common) if own & lanes]
-
-    def put(self, warp: int, lanes: int, knowledge: _Knowledge) -> None:
-        self._warps[warp] = [*self.parts(warp, ~lanes), (lanes, knowledge)]
-
-
-class _Locations:
-    """What each carries. One is an owner, an array and an offset. The words of a row share an entry, to save room."""
-
-    def __init__(self) -> None:
-        self._rows: dict[tuple[int, int, int], list[FactSet]] = {}
-
-    def __bool__(self) -> bool:
-        return bool(self._rows)
-
-    def fork(self) -> "_Locations":
-        other = _Locations()
-        other._rows = {key: row.copy() for key, row in self._rows.items()}
-        return other
-
-    def __getitem__(self, location: tuple[int, int, int]) -> FactSet:
-        owner, array, offset = location
-        row = self._rows.get((owner, array, offset & ~_WORD_IN_ROW))
-        return row[(offset & _WORD_IN_ROW) // 4] if row else 0
-
-    def __setitem__(self, location: tuple[int, int, int], facts: FactSet) -> None:
-        owner, array, offset = location
-        if (key := (owner, array, offset & ~_WORD_IN_ROW)) not in self._rows:
-            self._rows[key] = [0] * _ROW_WORDS
-        self._rows[key][(offset & _WORD_IN_ROW) // 4] = facts
 
 
 def _members(mask: int) -> Iterable[int]:
@@ -86,8 +36,8 @@ class Ordering:
         # `clocks` has the order that mbarriers give. Only with a fence can that reach further, by way of an atomic.
         self._follows_phases = execution.is_pipelined and execution.has_fences
         self._facts = Facts()
-        self._slots: dict[int, tuple[int, _Threads]] = {}
-        self._locations = _Locations()
+        self._slots: dict[int, tuple[int, Threads]] = {}
+        self._locations = Locations()
         self._backlog = Backlog(execution, checkpoint)
         self._number = self._applied = 0  # of the burst in hand, and how many of its relevant events
         self.active = self._follows_phases
@@ -119,9 +69,9 @@ class Ordering:
         is_idle = is_whole[1:] & (slots[1:] == slots[:-1]) & (is_whole[:-1] | (blocks[1:] != blocks[:-1]))
         return np.delete(positions, 1 + np.flatnonzero(is_idle))
 
-    def _threads(self, slot: int, block: int) -> _Threads:
+    def _threads(self, slot: int, block: int) -> Threads:
         if slot not in self._slots or self._slots[slot][0] != block:
-            self._slots[slot] = block, _Threads()
+            self._slots[slot] = block, Threads()
             if len(self._slots) == 1 and not self._locations:  # no earlier fact can be known to anyone now
                 self._facts.clear()
         return self._slots[slot][1]
@@ -156,15 +106,15 @@ class Ordering:
         else:
             self._signal(event, threads, warp, lanes)
 
-    def _fence(self, event: np.void, threads: _Threads, warp: int, lanes: int) -> None:
+    def _fence(self, event: np.void, threads: Threads, warp: int, lanes: int) -> None:
         flags = int(self._flags[event["pc"]])
         fact = flags & layout.RELEASES and self._facts.add(event, 1 << warp, lanes, bool(flags & layout.BLOCK_SCOPE))
         for part, (known, seen, released) in threads.parts(warp, lanes):
             if flags & layout.ACQUIRES:
                 known, seen = joined(known, seen), 0
-            threads.put(warp, part, _Knowledge(known, seen, joined(known, fact) if fact else released))
+            threads.put(warp, part, Knowledge(known, seen, joined(known, fact) if fact else released))
 
-    def _signal(self, event: np.void, threads: _Threads, warp: int, lanes: int) -> None:
+    def _signal(self, event: np.void, threads: Threads, warp: int, lanes: int) -> None:
         key, parity = event["offsets"][:2].tolist()
         location = int(event["block"] + event["other"]), -1 - (parity ^ (event["kind"] == layout.PASSED)), key
         carried, parts = self._locations[location], threads.parts(warp, lanes)
@@ -174,7 +124,7 @@ class Ordering:
         for part, knowledge in parts if event["kind"] == layout.PASSED else ():
             threads.put(warp, part, knowledge._replace(known=joined(knowledge.known, carried)))
 
-    def _meet(self, event: np.void, threads: _Threads, warps: int, lanes: int) -> None:
+    def _meet(self, event: np.void, threads: Threads, warps: int, lanes: int) -> None:
         present = (knowledge for warp in _members(warps) for _, knowledge in threads.parts(warp, lanes))
         known, seen, released = map(union, zip(*present, strict=True))
         if event["kind"] == layout.BARRIER:  # NVIDIA's own last-block reduction has no other fence on this side
@@ -182,17 +132,17 @@ class Ordering:
         if not event["other"]:
             known = joined(known, self._facts.add(event, warps, lanes, block_scope=False))
         if event["kind"] == layout.BARRIER and event["other"]:
-            threads.level(_Knowledge(known, seen, released))
+            threads.level(Knowledge(known, seen, released))
         else:
             for warp in _members(warps):
-                threads.put(warp, lanes, _Knowledge(known, seen, released))
+                threads.put(warp, lanes, Knowledge(known, seen, released))
 
-    def _exchange(self, event: np.void, threads: _Threads, warp: int, lanes: int) -> None:
+    def _exchange(self, event: np.void, threads: Threads, warp: int, lanes: int) -> None:
         flags, region, offsets = int(self._flags[event["pc"]]), int(event["region"]), event["offsets"].tolist()
         owner = int(event["block"] + event["other"]) if region in self._shared_regions else -1
         writers = (int(event["changed"]) if flags & layout.READS else lanes) if flags & layout.WRITES else 0
         by_lane = {lane: knowledge for part, knowledge in threads.parts(warp, lanes) for lane in _members(part)}
-        learners: dict[tuple[int, int], tuple[int, _Knowledge, FactSet]] = {}  # lanes that knew and found the same
+        learners: dict[tuple[int, int], tuple[int, Knowledge, FactSet]] = {}  # lanes that knew and found the same
         for lane, knowledge in sorted(by_lane.items()):
             location = owner, region, offsets[lane]
             carried = self._locations[location]
