@@ -25,7 +25,7 @@ def _bits_of(chunk: int) -> np.ndarray:
 
 
 class ByteSet:
-    """Each chunk is an integer with a bit for each of its bytes. Equal chunks share one. None is empty."""
+    """Each chunk is an integer with a bit for each of its bytes. Equal ones are shared, and 0 is left out."""
 
     def __init__(self, chunks: Iterable[tuple[int, int]]) -> None:
         """Each with its number."""

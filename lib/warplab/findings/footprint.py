@@ -67,6 +67,8 @@ class Footprint:
         return self._sites[key]
 
     def observe(self, burst: Burst) -> None:
+        if not burst.has(ACCESS):
+            return
         positions = np.flatnonzero(burst.events["kind"] == ACCESS)
         regions, pcs = burst.events["region"][positions], burst.events["pc"][positions]
         is_wanted = self._is_watched[regions] & self._is_followed[pcs]

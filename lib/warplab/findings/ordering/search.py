@@ -1,4 +1,4 @@
-"""Finds the races of a launch, in less than twice the memory of its arrays, if those are large.
+"""Finds the races of a launch, and keeps its shadows within twice the memory of its arrays, if those are large.
 
 A race is a conflict that the `Scanner` finds and no `Ordering` explains. An array whose shadow would be too large is
 sifted instead. Its races are found after the launch, by replays that each follow as many cells in doubt as fit.
